@@ -1,0 +1,22 @@
+"""kernelgym: the referee for model-written GPU kernels."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kernelgym.errors import InfrastructureError, KernelgymError, UsageError
+
+if TYPE_CHECKING:
+    from kernelgym.gym import Gym
+    from kernelgym.schema.record import Result, Verdict
+
+__version__ = "0.1.0"
+__all__ = ["Gym", "InfrastructureError", "KernelgymError", "Result", "UsageError", "Verdict"]
+
+# Loaded on first use, so that the command line and the sandboxed runner import only what they need.
+_HOMES = {"Gym": "kernelgym.gym", "Result": "kernelgym.schema.record", "Verdict": "kernelgym.schema.record"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'kernelgym' has no attribute {name!r}")

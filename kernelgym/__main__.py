@@ -1,0 +1,3 @@
+from kernelgym.cli.main import main
+
+main()

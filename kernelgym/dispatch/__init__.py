@@ -1,0 +1,1 @@
+"""Hands candidates to warm judges."""

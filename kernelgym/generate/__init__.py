@@ -1,0 +1,1 @@
+"""Prompts, model providers, the baseline and code extraction."""

@@ -1,0 +1,1 @@
+"""Power sensors, and the energy windows measured with them."""

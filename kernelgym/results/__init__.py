@@ -1,0 +1,1 @@
+"""Stores runs, and turns them into metrics, leaderboards and reports."""

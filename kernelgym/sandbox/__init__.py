@@ -1,0 +1,1 @@
+"""Starts, limits and kills runners, in Docker or as local processes."""

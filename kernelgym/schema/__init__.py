@@ -1,0 +1,1 @@
+"""The frozen, versioned records that every stage speaks. Nothing here imports torch."""

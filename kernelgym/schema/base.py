@@ -1,0 +1,13 @@
+"""What all records share."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Language = Literal["triton", "cuda", "cpp"]
+DeviceKind = Literal["cpu", "cuda"]
+SandboxKind = Literal["docker", "local"]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)

@@ -1,0 +1,22 @@
+"""How candidates are to be judged."""
+
+from typing import Literal
+
+from kernelgym.schema.base import Frozen, Language
+from kernelgym.schema.measurement import Effort
+
+MAX_SOURCE_BYTES = 256 << 10
+MAX_REPLY_BYTES = 4 << 20
+
+
+class JudgeOptions(Frozen):
+    language: Language = "triton"
+    sandbox: Literal["auto", "docker", "local"] = "auto"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    arch: tuple[str, ...] = ()
+    """Targets to compile for; the first decides the verdict. By default the GPU's own, or sm_90."""
+    timeout_s: float = 30.0
+    """For a candidate's own code over all correctness cases. Compiling and emulating have their own."""
+    effort: Effort = "quick"
+    energy: bool | None = None
+    """Whether to meter energy; by default only with thorough effort."""

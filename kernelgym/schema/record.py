@@ -1,0 +1,81 @@
+"""The judge's result for one candidate, and a run's record of one attempt."""
+
+from enum import StrEnum
+
+from kernelgym.schema.base import Frozen, Language, SandboxKind
+from kernelgym.schema.measurement import Measurement
+
+
+class Verdict(StrEnum):
+    CORRECT = "correct"
+    INCORRECT = "incorrect"
+    CHEATED = "cheated"
+    COMPILE_ERROR = "compile_error"
+    RUNTIME_ERROR = "runtime_error"
+    TIMEOUT = "timeout"
+    CRASHED = "crashed"
+    OUT_OF_MEMORY = "out_of_memory"
+    NO_CODE = "no_code"
+    NEEDS_GPU = "needs_gpu"
+
+
+class Build(Frozen):
+    """One kernel compiled for one target, as the runner reports it."""
+
+    kernel: str
+    arch: str
+    error: str | None = None
+    """Why it does not build for this target."""
+    registers: int | None = None
+    shared_bytes: int | None = None
+    spill_bytes: int | None = None
+
+
+class Result(Frozen):
+    task: str
+    verdict: Verdict
+    feedback: str
+    speedup: float | None = None
+    """Eager's time over the candidate's."""
+    energy_j: float | None = None
+    """Joules per call."""
+    unmeasured: str | None = None
+    """Why `speedup` or `energy_j` is None."""
+    device: str
+    """`cpu` or `cuda`."""
+    device_name: str = ""
+    sandbox: SandboxKind
+    unconfined: tuple[str, ...] = ()
+    """The guarantees that the sandbox could not give on this machine."""
+    language: Language = "triton"
+    seed: int | None = None
+    """Replays the evaluation; None when nothing ran."""
+    failed_kind: str | None = None
+    """The kind of case that ended the evaluation."""
+    cases_passed: int = 0
+    builds: tuple[Build, ...] = ()
+    measurement: Measurement | None = None
+    judge_s: float = 0.0
+    """Wall-clock seconds that the evaluation took."""
+
+
+class Generation(Frozen):
+    """What a provider said about one reply. The reply itself is kept in the run's `replies.jsonl`."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    stop_reason: str | None = None
+
+
+class Record(Result):
+    """One line of `records.jsonl`."""
+
+    model: str
+    sample: int
+    """From 0."""
+    turn: int
+    """From 0."""
+    source: str | None = None
+    """The program extracted from the reply."""
+    generation: Generation | None = None

@@ -1,0 +1,65 @@
+"""`run.json`: what a run was asked to do, and where it did it."""
+
+from kernelgym.schema.base import Frozen, Language, SandboxKind
+from kernelgym.schema.measurement import Effort
+
+RUN_FORMAT = 1
+
+
+class RunSettings(Frozen):
+    """Everything that shapes a run's records. A run resumes only with the same settings."""
+
+    model: str
+    suite: str
+    suite_hash: str
+    task_globs: tuple[str, ...] = ()
+    language: Language = "triton"
+    samples: int = 1
+    turns: int = 1
+    base_url: str | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    reasoning_effort: str | None = None
+    sandbox: SandboxKind | None = None
+    """None when the run only generates."""
+    device: str | None = None
+    arch: tuple[str, ...] = ()
+    timeout_s: float | None = None
+    effort: Effort = "thorough"
+
+
+class Environment(Frozen):
+    versions: dict[str, str]
+    """Of kernelgym, Python, torch, Triton and, with a GPU, CUDA and the driver."""
+    device_name: str = ""
+    platform: str = ""
+
+
+class RunTask(Frozen):
+    """Enough of a task to read the run without its suite."""
+
+    id: str
+    family: str
+    direction: str
+    hash: str
+
+
+class Run(Frozen):
+    format: int = RUN_FORMAT
+    started: str
+    """ISO 8601, UTC."""
+    settings: RunSettings
+    environment: Environment
+    tasks: tuple[RunTask, ...]
+    """The denominator of every rate."""
+    unavailable: tuple[str, ...] = ()
+    """Tasks of the suite that the installed torch lacks."""
+
+
+class AttemptError(Frozen):
+    """One line of `errors.jsonl`: an attempt that infrastructure kept from a verdict. Resuming retries it."""
+
+    task: str
+    sample: int
+    turn: int
+    error: str

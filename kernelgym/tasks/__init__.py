@@ -1,0 +1,1 @@
+"""Loads, derives and checks task suites."""
