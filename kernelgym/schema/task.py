@@ -1,8 +1,8 @@
 """A task as stored in a suite: one overload, and the cases that it is judged and timed on."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt, model_validator
 
 from kernelgym.schema.base import Frozen
 
@@ -24,35 +24,80 @@ CaseKind = Literal[
 ]
 
 
+DtypeName = Literal[
+    "float32", "float16", "bfloat16", "float64", "float8_e4m3fn", "float8_e5m2",
+    "int64", "int32", "int16", "int8", "uint8", "bool",
+]  # fmt: skip
+
+
 class Values(Frozen):
     """How a tensor's elements are drawn."""
 
-    draw: Literal["normal", "uniform", "integers"] = "normal"
+    draw: Literal["normal", "uniform", "integers", "distinct"] = "normal"
+    """`distinct` draws integers that do not repeat along `axis`."""
     mean: float = 0.0
-    std: float = 1.0
+    std: float = Field(default=1.0, ge=0)
     low: float = 0.0
     high: float = 1.0
-    """`uniform` and `integers` draw from [low, high)."""
+    """All but `normal` draw from [low, high)."""
+    axis: int = -1
+    ascending: bool = False
+    """Sort along `axis`."""
     special: tuple[float | Literal["nan", "inf", "-inf"], ...] = ()
-    """Values scattered over the drawn ones."""
-    run: int = 0
-    """If set, each special value fills this many consecutive elements."""
+    """Each replaces one drawn value. Tensors of one size with as many of them have them at the same places."""
+    run: int = Field(default=0, ge=0)
+    """If set, the k-th special value fills this many consecutive elements from the start of the k-th row."""
 
-
-class TensorSpec(Frozen):
-    shape: tuple[int, ...]
-    stride: tuple[int, ...] | None = None
-    """In elements; contiguous when absent."""
-    offset: int = 0
-    dtype: str | None = None
-    """As torch names it, without the prefix; the case's dtype when absent."""
-    values: Values = Field(default_factory=Values)
+    @model_validator(mode="after")
+    def _has_a_range(self) -> Self:
+        if self.draw != "normal" and self.low >= self.high:
+            raise ValueError("low must be less than high")
+        return self
 
 
 class Named(Frozen):
-    """A constant of torch's, such as `float32` or `channels_last`."""
+    """A constant of torch's, such as `float32`, `channels_last` or `-inf`."""
 
     torch: str
+
+
+class Input(Frozen):
+    """Within a `Derived`, another argument of the same case."""
+
+    input: str
+
+
+class Derived(Frozen):
+    """Values that an op computes, as a backward op's saved results are."""
+
+    op: str
+    args: "dict[str, Argument | Input]"
+    output: int = Field(default=0, ge=0)
+
+
+class TensorSpec(Frozen):
+    shape: tuple[NonNegativeInt, ...]
+    stride: tuple[NonNegativeInt, ...] | None = None
+    """In elements; contiguous when absent."""
+    offset: NonNegativeInt = 0
+    dtype: DtypeName | None = None
+    """The case's dtype when absent."""
+    values: Values = Field(default_factory=Values)
+    derived: Derived | None = None
+    """Takes the place of `values`."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.stride is not None and len(self.stride) != len(self.shape):
+            raise ValueError("stride must have as many entries as shape")
+        if self.values.draw == "distinct" or self.values.ascending:
+            shape = self.shape or (1,)
+            if not -len(shape) <= self.values.axis < len(shape):
+                raise ValueError("values.axis is not an axis of shape")
+            span = self.values.high - self.values.low
+            if self.values.draw == "distinct" and shape[self.values.axis] > span:
+                raise ValueError("values has too few integers between low and high to be distinct")
+        return self
 
 
 Scalar = bool | int | float | str | None
@@ -63,8 +108,12 @@ class Case(Frozen):
     kind: CaseKind
     args: dict[str, Argument]
     """By the schema's names. An argument left out takes its default."""
-    dtypes: tuple[str, ...] | None = None
+    dtypes: tuple[DtypeName, ...] | None = Field(default=None, min_length=1)
     """The case is run once in each; the task's dtypes when absent."""
+    source: str | None = None
+    """For a timed case, the model that its shapes were traced from."""
+    calls: int | None = None
+    """How often one forward and backward pass of that model makes this call."""
 
 
 class Parameter(Frozen):
@@ -78,7 +127,7 @@ class Parameter(Frozen):
 
 class Task(Frozen):
     format: int = TASK_FORMAT
-    id: str
+    id: str = Field(pattern=r"^\w+\.\w+\.\w+$")
     """The overload as PyTorch prints it: `aten.add.Tensor`."""
     signature: str
     """The dispatcher's schema."""
@@ -86,12 +135,16 @@ class Task(Frozen):
     meaning: str
     family: str
     direction: Literal["forward", "backward"] = "forward"
-    dtypes: tuple[str, ...] = ("float32", "float16", "bfloat16")
+    difficulty: Literal["easy", "medium", "hard"] = "medium"
+    split: Literal["train", "test"] = "train"
+    dtypes: tuple[DtypeName, ...] = Field(default=("float32", "float16", "bfloat16"), min_length=1)
     compare: Literal["budget", "exact"] = "budget"
     """`exact` is for ops that are discrete or depend on the dtype: they must equal eager in that dtype."""
     moves_data: bool = False
     """Moving data is the task itself, so PyTorch's copies may not do it."""
     sized_by_data: bool = False
     """The output's shape depends on values, so host code may read a size that a kernel computed."""
-    cases: tuple[Case, ...]
+    cases: tuple[Case, ...] = Field(min_length=1)
     timed: tuple[Case, ...] = ()
+    timed_small: tuple[Case, ...] = ()
+    """The timed cases scaled down to fit a CPU or a small GPU; `timed` serves when absent."""

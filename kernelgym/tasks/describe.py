@@ -1,0 +1,45 @@
+"""Cases in words, for prompts and feedback."""
+
+from kernelgym.schema.task import Argument, Case, Named, Task, TensorSpec, Values
+
+
+def describe_case(task: Task, case: Case, dtype: str) -> str:
+    """One line, such as `self=float16[37, 53] stride (1, 37), dim=-1`."""
+    names = [parameter.name for parameter in task.parameters if parameter.name in case.args]
+    return ", ".join(f"{name}={describe_argument(case.args[name], dtype)}" for name in names)
+
+
+def describe_argument(value: Argument, dtype: str) -> str:
+    if isinstance(value, TensorSpec):
+        return _describe_tensor(value, dtype)
+    if isinstance(value, Named):
+        return value.torch if value.torch in ("inf", "-inf", "nan") else f"torch.{value.torch}"
+    if isinstance(value, list):
+        return f"[{', '.join(describe_argument(item, dtype) for item in value)}]"
+    return repr(value)
+
+
+def _describe_tensor(spec: TensorSpec, dtype: str) -> str:
+    words = [f"{spec.dtype or dtype}{list(spec.shape)}"]
+    if spec.stride is not None:
+        words.append(f"stride {spec.stride}")
+    if spec.offset:
+        words.append(f"offset {spec.offset}")
+    if spec.derived:
+        words.append(f"from {spec.derived.op.split('.')[1]}")
+    elif (spec.dtype or dtype) != "bool":
+        words.extend(_describe_values(spec.values))
+    return " ".join(words)
+
+
+def _describe_values(values: Values) -> list[str]:
+    words = []
+    if values.draw != "normal":
+        ordering = "ascending " if values.ascending else ""
+        words.append(f"{ordering}{values.draw} in [{values.low:g}, {values.high:g})")
+    elif (values.mean, values.std) != (0, 1):
+        words.append(f"normal({values.mean:g}, {values.std:g})")
+    if values.special:
+        special = dict.fromkeys(value if isinstance(value, str) else f"{value:g}" for value in values.special)
+        words.append(f"with {f'runs of {values.run} ' if values.run else ''}{'/'.join(special)}")
+    return words

@@ -1,0 +1,96 @@
+"""The text of a task file: JSON with one case a line."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from kernelgym.errors import UsageError
+from kernelgym.schema.task import TASK_FORMAT, Argument, Input, Task, TensorSpec
+
+CASE_LISTS = ("cases", "timed", "timed_small")
+
+
+def format_object(fields: dict[str, Any], one_a_line: tuple[str, ...] = ()) -> str:
+    """JSON with one field a line, and one entry a line within the fields named."""
+    lines = []
+    for name, value in fields.items():
+        if name in one_a_line and isinstance(value, dict):
+            entries = [f"{json.dumps(key)}: {json.dumps(item)}" for key, item in value.items()]
+            text = "{\n  " + ",\n  ".join(entries) + "\n }"
+        elif name in one_a_line:
+            text = "[\n  " + ",\n  ".join(json.dumps(item, separators=(",", ":")) for item in value) + "\n ]"
+        else:
+            text = json.dumps(value)
+        lines.append(f" {json.dumps(name)}: {text}")
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def format_task(task: Task) -> str:
+    fields = {"format": task.format, **task.model_dump(mode="json", exclude_defaults=True)}
+    return format_object(fields, ("parameters", *CASE_LISTS))
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    try:
+        fields = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: not JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise UsageError(f"{path}: expected a JSON object")
+    if fields.get("format", TASK_FORMAT) != TASK_FORMAT:
+        raise UsageError(f"{path}: format: this version reads format {TASK_FORMAT}, not {fields['format']!r}")
+    return fields
+
+
+def parse_task(fields: dict[str, Any], path: Path) -> Task:
+    """Validates a task, naming the file and the field of the first mistake."""
+    try:
+        task = Task.model_validate(fields)
+    except ValidationError as error:
+        raise UsageError(f"{path}: {explain(error, fields)}") from None
+    names = {parameter.name for parameter in task.parameters}
+    required = [parameter.name for parameter in task.parameters if parameter.default is None]
+    for field in CASE_LISTS:
+        for number, case in enumerate(getattr(task, field)):
+            where = f"{path}: {field}[{number}].args"
+            for name, value in case.args.items():
+                if name not in names:
+                    raise UsageError(f"{where}.{name}: not a parameter of {task.id}")
+                if not _inputs_resolve(value, case.args, (name,)):
+                    raise UsageError(f"{where}.{name}.derived: an input is missing or depends on itself")
+            for name in required:
+                if name not in case.args:
+                    raise UsageError(f"{where}.{name}: required")
+    return task
+
+
+def _inputs_resolve(value: Argument | Input, args: dict[str, Argument], chain: tuple[str, ...]) -> bool:
+    if isinstance(value, Input):
+        name = value.input
+        return name in args and name not in chain and _inputs_resolve(args[name], args, (*chain, name))
+    if isinstance(value, list):
+        return all(_inputs_resolve(item, args, chain) for item in value)
+    if isinstance(value, TensorSpec) and value.derived:
+        return all(_inputs_resolve(item, args, chain) for item in value.derived.args.values())
+    return True
+
+
+def explain(error: ValidationError, fields: dict[str, Any]) -> str:
+    """One `field: problem` line. A union fails once for each member; the deepest failure is the telling one."""
+    problems = error.errors()
+    first = problems[0]["loc"][:4]
+    related = [problem for problem in problems if problem["loc"][:4] == first]
+    as_tensor = [p for p in related if any("TensorSpec" in str(step) for step in p["loc"][4:5])]
+    problem = max(as_tensor or related, key=lambda p: (p["type"] != "list_type", len(p["loc"])))
+    path, node = "", fields
+    for step in problem["loc"]:
+        # Steps that name a member of a union are not in the file.
+        present = step in node if isinstance(node, dict) else isinstance(node, list) and isinstance(step, int)
+        if present or (problem["type"] == "missing" and step == problem["loc"][-1]):
+            path += f"[{step}]" if isinstance(step, int) else f".{step}"
+            node = node[step] if present else node  # type: ignore[index]
+    return f"{path.lstrip('.')}: {problem['msg'].removeprefix('Value error, ')}"

@@ -1,0 +1,145 @@
+"""Loads suites without torch. A suite is a folder of task files, with an optional `suite.json`."""
+
+import hashlib
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from kernelgym.assets import asset_dir
+from kernelgym.errors import UsageError, unknown_name
+from kernelgym.schema.base import Frozen
+from kernelgym.schema.task import TASK_FORMAT, Task
+from kernelgym.tasks.files import explain, parse_task, read_object
+
+MANIFEST = "suite.json"
+
+
+class Manifest(Frozen):
+    format: int = TASK_FORMAT
+    description: str = ""
+    torch: str | None = None
+    """The version that the suite was derived from."""
+    include: tuple[str, ...] = ()
+    """Task files of other suites, relative to this folder."""
+    excluded: dict[str, str] = Field(default_factory=dict)
+    """Overloads that are not tasks, each with the reason."""
+
+
+def task_hash(task: Task) -> str:
+    """Depends on the task's content, not on how its file is laid out."""
+    return _digest(task.model_dump_json(exclude_defaults=True))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+class Suite:
+    """Tasks are validated when first asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.name = folder.resolve().name
+        self.manifest = _read_manifest(folder / MANIFEST)
+        self._files: dict[str, tuple[Path, dict[str, Any]]] = {}
+        self._tasks: dict[str, Task] = {}
+        own = [path for path in sorted(folder.glob("[!.]*.json")) if path.name != MANIFEST]
+        for path in [*own, *(folder / name for name in self.manifest.include)]:
+            fields = read_object(path)
+            task_id = fields.get("id")
+            if not isinstance(task_id, str) or task_id.count(".") != 2:
+                raise UsageError(f"{path}: id: expected an overload's name, such as aten.add.Tensor")
+            if task_id in self._files:
+                raise UsageError(f"{path}: id: {task_id} is also in {self._files[task_id][0]}")
+            self._files[task_id] = path, fields
+        if not self._files:
+            raise UsageError(f"{folder} holds no task files")
+        self.ids = tuple(sorted(self._files))
+
+    @cached_property
+    def hash(self) -> str:
+        return _digest(" ".join(task_hash(task) for task in self.select()))
+
+    def task(self, name: str) -> Task:
+        """Takes `aten.add.Tensor`, `torch.ops.aten.add.Tensor`, `aten::add.Tensor`, `add.Tensor` or `relu`."""
+        task_id = self._resolve(name)
+        if task_id not in self._tasks:
+            path, fields = self._files[task_id]
+            self._tasks[task_id] = parse_task(fields, path)
+        return self._tasks[task_id]
+
+    def select(self, globs: Iterable[str] | None = None) -> list[Task]:
+        """The tasks that match any of the names, globs or tags (`family=norm`); all of them for none."""
+        chosen = {task_id for pattern in globs or ["*"] for task_id in self._matching(pattern)}
+        return [self.task(task_id) for task_id in sorted(chosen)]
+
+    def _matching(self, pattern: str) -> list[str]:
+        if "=" in pattern:
+            found = [task_id for task_id in self.ids if _has_tags(self.task(task_id), pattern)]
+        elif any(character in pattern for character in "*?["):
+            found = [i for i in self.ids if fnmatchcase(i, pattern) or fnmatchcase(_unqualified(i), pattern)]
+        else:
+            found = [self._resolve(pattern)]
+        if not found:
+            raise UsageError(f"no task of suite {self.name} matches {pattern!r}")
+        return found
+
+    def _resolve(self, name: str) -> str:
+        if name in self._files:
+            return name
+        typed = name.strip().removeprefix("torch.").removeprefix("ops.").replace("::", ".")
+        for spelling in (typed, f"{typed}.default"):
+            exact = [task_id for task_id in self.ids if spelling in (task_id, _unqualified(task_id))]
+            if len(exact) == 1:
+                return exact[0]
+            for task_id in (spelling, f"aten.{spelling}"):
+                if task_id in self.manifest.excluded:
+                    raise UsageError(f"{task_id} is not a task: {self.manifest.excluded[task_id]}")
+        overloads = [i for i in self.ids if typed in (i.rpartition(".")[0], i.split(".")[1])]
+        if len(overloads) == 1:
+            return overloads[0]
+        if overloads:
+            raise UsageError(f"task {name!r} is ambiguous: choose one of {', '.join(overloads)}")
+        raise unknown_name("task", name, self.ids if "." in typed else {i.split(".")[1] for i in self.ids})
+
+
+TAGS = ("family", "direction", "difficulty", "split")
+
+
+def _has_tags(task: Task, pattern: str) -> bool:
+    """Whether the task has every tag of `family=norm,direction=backward`."""
+    wanted = [condition.strip().partition("=")[::2] for condition in pattern.split(",")]
+    for tag, _ in wanted:
+        if tag not in TAGS:
+            raise unknown_name("tag", tag, TAGS)
+    return all(getattr(task, tag) == value for tag, value in wanted)
+
+
+def _unqualified(task_id: str) -> str:
+    return task_id.partition(".")[2]
+
+
+def _read_manifest(path: Path) -> Manifest:
+    fields = read_object(path) if path.exists() else {}
+    try:
+        return Manifest.model_validate(fields)
+    except ValidationError as error:
+        raise UsageError(f"{path}: {explain(error, fields)}") from None
+
+
+def suite_names() -> list[str]:
+    return sorted(path.parent.name for path in asset_dir("tasks").glob(f"*/{MANIFEST}"))
+
+
+def load_suite(name_or_path: str | Path) -> Suite:
+    """A shipped suite's name wins over a folder of that name; write `./aten` for the folder."""
+    if isinstance(name_or_path, str) and name_or_path in suite_names():
+        return Suite(asset_dir("tasks") / name_or_path)
+    folder = Path(name_or_path).expanduser()
+    if not str(name_or_path) or not folder.is_dir():
+        raise unknown_name("suite", str(name_or_path), suite_names())
+    return Suite(folder)

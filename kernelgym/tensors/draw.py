@@ -1,0 +1,130 @@
+"""Turns a case into tensors. The same seed on the same kind of device gives the same values."""
+
+import ast
+import math
+import operator
+import random
+from typing import Any
+
+import torch
+
+from kernelgym.errors import UsageError
+from kernelgym.schema.task import Argument, Case, Derived, Input, Named, Task, TensorSpec, Values
+
+
+def draw_inputs(
+    task: Task, case: Case, dtype: str, seed: int, device: str | torch.device = "cpu"
+) -> tuple[list[Any], dict[str, Any]]:
+    """Every positional argument, and the keyword-only ones that the case gives."""
+    drawing = _Drawing(case, dtype, seed, torch.device(device))
+    args, kwargs = [], {}
+    for parameter in task.parameters:
+        if parameter.keyword_only:
+            if parameter.name in case.args:
+                kwargs[parameter.name] = drawing.argument(parameter.name)
+        elif parameter.name in case.args:
+            args.append(drawing.argument(parameter.name))
+        else:
+            args.append(default_value(parameter.default or "None"))
+    return args, kwargs
+
+
+def default_value(expression: str) -> Any:
+    if expression.startswith("torch."):
+        return _constant(expression.removeprefix("torch."))
+    try:
+        return ast.literal_eval(expression)
+    except (ValueError, SyntaxError):
+        raise UsageError(f"a parameter's default is not a Python literal: {expression!r}") from None
+
+
+def _constant(name: str) -> Any:
+    value = -math.inf if name == "-inf" else vars(torch).get(name)
+    if not isinstance(value, float | torch.dtype | torch.memory_format | torch.layout):
+        raise UsageError(f"torch.{name} is not a dtype, a memory format, a layout or a number")
+    return value
+
+
+class _Drawing:
+    def __init__(self, case: Case, dtype: str, seed: int, device: torch.device) -> None:
+        self._case, self._dtype, self._seed, self._device = case, dtype, seed, device
+        # The CPU generator reads only 32 bits of its seed, so the rest are mixed into them.
+        self._generator = torch.Generator(device).manual_seed(random.Random(seed).getrandbits(63))
+        self._drawn: dict[str, Any] = {}
+
+    def argument(self, name: str) -> Any:
+        if name not in self._drawn:
+            self._drawn[name] = self._make(self._case.args[name])
+        return self._drawn[name]
+
+    def _make(self, value: Argument | Input) -> Any:
+        if isinstance(value, TensorSpec):
+            return self._tensor(value)
+        if isinstance(value, Input):
+            return self.argument(value.input)
+        if isinstance(value, Named):
+            return _constant(value.torch)
+        if isinstance(value, list):
+            return [self._make(item) for item in value]
+        return value
+
+    def _tensor(self, spec: TensorSpec) -> torch.Tensor:
+        dtype = getattr(torch, spec.dtype or self._dtype)
+        stride = spec.stride or torch.empty(spec.shape, device="meta").stride()
+        stored = [min(size, 1) if step == 0 else size for size, step in zip(spec.shape, stride, strict=True)]
+        if spec.derived:
+            values = self._derive(spec.derived).reshape(stored)
+        else:
+            values = self._random(spec.values, stored, dtype)
+            self._place_special(values, spec.values)
+        values = values.to(dtype, copy=bool(spec.derived), memory_format=torch.contiguous_format)
+        if spec.stride is None and not spec.offset:
+            return values.contiguous()
+        span = 1 + sum((size - 1) * step for size, step in zip(stored, stride, strict=True))
+        length = spec.offset + (span if values.numel() else 0)
+        # The gaps hold plausible values, so that a kernel which reads them is wrong and no worse.
+        junk = spec.values.model_copy(update={"ascending": False})
+        if junk.draw == "distinct":
+            junk = junk.model_copy(update={"draw": "integers"})
+        storage = self._random(junk, [length], dtype).to(dtype)
+        storage.as_strided(stored, stride, spec.offset).copy_(values)
+        return storage.as_strided(spec.shape, stride, spec.offset)
+
+    def _random(self, values: Values, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
+        source: dict[str, Any] = {"generator": self._generator, "device": self._device}
+        wide = torch.float64 if dtype == torch.float64 else torch.float32
+        if values.draw == "integers" or (dtype == torch.bool and values.draw == "normal"):
+            low, high = (values.low, values.high) if values.draw == "integers" else (0, 2)
+            drawn = torch.randint(int(low), int(high), shape, **source)
+        elif values.draw == "distinct":
+            pool = shape.copy() or [1]
+            count, pool[values.axis] = pool[values.axis], int(values.high - values.low)
+            order = torch.rand(pool, **source).argsort(dim=values.axis, stable=True)
+            drawn = (order.narrow(values.axis, 0, count) + int(values.low)).reshape(shape).contiguous()
+        elif values.draw == "uniform":
+            drawn = torch.rand(shape, dtype=wide, **source).mul_(values.high - values.low).add_(values.low)
+        else:
+            drawn = torch.randn(shape, dtype=wide, **source).mul_(values.std).add_(values.mean)
+        if values.ascending:
+            drawn = drawn.sort(values.axis).values.contiguous()
+        return drawn.to(wide) if dtype.is_floating_point else drawn.long()
+
+    def _place_special(self, tensor: torch.Tensor, values: Values) -> None:
+        flat, size = tensor.view(-1), tensor.numel()
+        special = values.special[:size]
+        places = random.Random(self._seed)
+        for number, value in enumerate(special):
+            if values.run:
+                start = number * (tensor.shape[-1] if tensor.dim() else 1) % size
+            else:
+                start = places.randrange(number * size // len(special), (number + 1) * size // len(special))
+            flat[start : start + (values.run or 1)] = float(value)
+
+    def _derive(self, derived: Derived) -> torch.Tensor:
+        """Computed in float32, so that the values do not depend on which dtypes a device has kernels for."""
+        args = {name: self._make(value) for name, value in derived.args.items()}
+        for name, value in args.items():
+            if isinstance(value, torch.Tensor) and value.is_floating_point() and value.element_size() < 4:
+                args[name] = value.float()
+        result = operator.attrgetter(derived.op)(torch.ops)(**args)
+        return result if isinstance(result, torch.Tensor) else result[derived.output]
