@@ -1,0 +1,100 @@
+"""The part of a record that metrics and rankings need: small enough to hold a million in memory."""
+
+import math
+import sys
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from kernelgym.results.text import first_line
+from kernelgym.schema.measurement import Estimate
+from kernelgym.schema.record import Record, Verdict
+
+REVOKED = "revoked"
+HEADLINE_LENGTH = 160
+
+
+class AttemptKey(NamedTuple):
+    task: str
+    sample: int
+    turn: int
+
+
+class Interval(NamedTuple):
+    """A value with its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def overlaps(self, other: "Interval") -> bool:
+        return self.low <= other.high and other.low <= self.high
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    key: AttemptKey
+    verdict: Verdict
+    headline: str
+    """The feedback's first line or, for a correct candidate, why a figure is missing. Safe to print."""
+    failed_kind: str | None = None
+    speedup: Interval | None = None
+    energy_j: Interval | None = None
+    energy_ratio: Interval | None = None
+    edp_js: float | None = None
+    method: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    offset: int = 0
+    """Where the whole record starts in `records.jsonl`."""
+    revoked: str | None = None
+    """Why the result no longer counts."""
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict is Verdict.CORRECT and self.revoked is None
+
+    @property
+    def outcome(self) -> str:
+        """The verdict, or `revoked`."""
+        return self.verdict.value if self.revoked is None else REVOKED
+
+    @classmethod
+    def of(cls, record: Record, offset: int = 0) -> Self:
+        """Raises ValueError for a figure that no measurement can give."""
+        correct = record.verdict is Verdict.CORRECT
+        attempt = cls(
+            AttemptKey(sys.intern(record.task), record.sample, record.turn),
+            record.verdict,
+            first_line((record.unmeasured or "") if correct else record.feedback, HEADLINE_LENGTH),
+            record.failed_kind and sys.intern(record.failed_kind),
+            offset=offset,
+        )
+        if record.generation:
+            attempt.input_tokens = record.generation.input_tokens
+            attempt.output_tokens = record.generation.output_tokens
+        if correct:
+            measured = record.measurement
+            attempt.speedup = _interval("speedup", record.speedup, measured and measured.speedup)
+            attempt.energy_j = _interval("energy_j", record.energy_j, measured and measured.energy_j)
+            if measured:
+                ratio = measured.energy_ratio
+                attempt.energy_ratio = _interval("energy_ratio", ratio and ratio.value, ratio)
+                attempt.edp_js = _positive("edp_js", measured.edp_js)
+                attempt.method = measured.method
+        return attempt
+
+
+def _positive(name: str, value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise ValueError(f"{name} is {value}, but a measured figure is a positive number")
+    return value
+
+
+def _interval(name: str, value: float | None, estimate: Estimate | None) -> Interval | None:
+    if (value := _positive(name, value)) is None:
+        return None
+    if estimate is None:
+        return Interval(value, value, value)
+    if not -math.inf < estimate.low <= estimate.high < math.inf:
+        raise ValueError(f"{name} has the interval {estimate.low} to {estimate.high}")
+    return Interval(value, min(estimate.low, value), max(estimate.high, value))

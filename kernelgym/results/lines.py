@@ -1,0 +1,64 @@
+"""Reads the JSON Lines files of a run, which a killed writer may have left with half a last line."""
+
+import codecs
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from kernelgym.errors import UsageError
+from kernelgym.results.text import one_line
+
+log = logging.getLogger(__name__)
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Line(NamedTuple, Generic[Model]):
+    value: Model
+    number: int
+    """From 1."""
+    start: int
+    end: int
+    """Byte offsets in the file; `end` is past the newline, if there is one."""
+
+
+def read_lines(path: Path, model: type[Model]) -> Iterator[Line[Model]]:
+    """Streams a file's lines. A missing file has none; damage other than a torn last line is a UsageError."""
+    try:
+        with path.open("rb") as file:
+            end = 0
+            for number, raw in enumerate(file, start=1):
+                start, end = end, end + len(raw)
+                text = raw.removeprefix(codecs.BOM_UTF8).strip()
+                if not text:
+                    continue
+                try:
+                    value = model.model_validate_json(text)
+                except ValidationError as error:
+                    # A line without its newline is the last, even if a live writer has since added more.
+                    if _is_torn(raw, error) and (not raw.endswith(b"\n") or not file.read(4096).strip()):
+                        log.warning("warning: %s:%d: skipped a torn last line", path, number)
+                        return
+                    raise UsageError(f"{path}:{number}: {describe_damage(error)}") from None
+                yield Line(value, number, start, end)
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+
+def describe_damage(error: ValidationError) -> str:
+    """The first thing wrong, in one line."""
+    first = error.errors(include_url=False)[0]
+    field = ".".join(map(str, first["loc"]))
+    if first["type"] == "extra_forbidden":
+        return one_line(f"unknown field {field}; a newer kernelgym may have written it")
+    return one_line(f"{field}: {first['msg']}" if field else first["msg"], 200)
+
+
+def _is_torn(raw: bytes, error: ValidationError) -> bool:
+    first = error.errors(include_url=False)[0]
+    return first["type"] == "json_invalid" and (not raw.endswith(b"\n") or "EOF while" in first["msg"])

@@ -1,0 +1,165 @@
+"""The figures of a run, as docs/leaderboard.md defines them. Every rate is over all of the run's tasks."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelgym.results.attempt import REVOKED, Attempt, Interval
+from kernelgym.results.read import RunResults
+from kernelgym.results.text import count
+from kernelgym.schema.record import Verdict
+
+PerTask = NDArray[np.float64]
+"""One score for each task of a run, in the order of their ids."""
+Figure = Literal["speedup", "energy_ratio"]
+
+ERROR = "infrastructure_error"
+NOT_RUN = "not_run"
+OUTCOMES = (*(verdict.value for verdict in Verdict), REVOKED, ERROR, NOT_RUN)
+
+RESAMPLES = 2000
+_BATCH = 100
+
+
+class GeometricMean(NamedTuple):
+    mean: Interval
+    tasks: int
+    """How many tasks have the figure."""
+
+
+def pass_at_k(samples: int, passing: int, k: int) -> float:
+    """The chance that k of the samples, drawn without replacement, include a passing one."""
+    return 1 - math.comb(samples - passing, k) / math.comb(samples, k)
+
+
+def mean_over_tasks(scores: PerTask) -> Interval:
+    """The mean, with the middle 95% of the means of tasks resampled with replacement."""
+    random = np.random.default_rng(0)
+    means = [
+        scores[random.integers(len(scores), size=(_BATCH, len(scores)))].mean(axis=1)
+        for _ in range(RESAMPLES // _BATCH)
+    ]
+    low, high = np.quantile(np.concatenate(means), [0.025, 0.975])
+    value = float(scores.mean())
+    return Interval(value, min(float(low), value), max(float(high), value))
+
+
+def differ_on_same_tasks(first: PerTask, second: PerTask) -> bool:
+    """Whether fewer than 5% of random swaps of the two runs' scores, task by task, leave a gap as wide."""
+    gaps = (first - second)[first != second]
+    signs = np.random.default_rng(0).integers(2, size=(RESAMPLES, len(gaps)), dtype=np.int8) * 2 - 1
+    return bool(np.mean(np.abs(signs @ gaps) >= abs(gaps.sum()) - 1e-9) < 0.05)
+
+
+class Metrics:
+    def __init__(self, results: RunResults) -> None:
+        self.results = results
+        self.task_ids = sorted(results.by_task)
+        self.samples = results.run.settings.samples
+        self.turns = results.run.settings.turns
+        self._passing = [_passing_by_sample(results.by_task[task]) for task in self.task_ids]
+
+    @cached_property
+    def best(self) -> dict[str, list[Attempt]]:
+        """For each task, the fastest correct turn of each sample that passed."""
+        return {
+            task: [max(turns, key=lambda a: a.speedup.value if a.speedup else 0) for turns in passing]
+            for task, passing in zip(self.task_ids, self._passing, strict=True)
+        }
+
+    @cached_property
+    def passed_tasks(self) -> set[str]:
+        return {task for task, best in self.best.items() if best}
+
+    @cached_property
+    def outcomes(self) -> dict[str, int]:
+        """How many attempts ended each way, in the order of `OUTCOMES`, without zeros."""
+        counts = Counter(attempt.outcome for attempt in self.results.attempts.values())
+        counts[ERROR] = len(self.results.errors)
+        counts[NOT_RUN] = len(self.task_ids) * self.samples * self.turns - counts.total()
+        return {outcome: counts[outcome] for outcome in OUTCOMES if counts[outcome] > 0}
+
+    @property
+    def unfinished(self) -> str | None:
+        """What keeps the run from being complete."""
+        parts = []
+        if errors := self.outcomes.get(ERROR):
+            parts.append(count(errors, "infrastructure error"))
+        if missing := self.outcomes.get(NOT_RUN):
+            parts.append(f"{count(missing, 'attempt')} not run")
+        return ", ".join(parts) or None
+
+    @cached_property
+    def timed(self) -> bool:
+        return any(attempt.speedup for attempt in self.results.attempts.values())
+
+    def passes(self, k: int = 1) -> PerTask:
+        """pass@k."""
+        return self._at_k(map(len, self._passing), k)
+
+    def fast(self, p: float, k: int = 1) -> PerTask:
+        """fast_p@k."""
+        return self._at_k((sum(s > p for s in speedups) for speedups in self._figures("speedup")), k)
+
+    def fast_curve(self, thresholds: Sequence[float]) -> list[float]:
+        """fast_p at each p of `thresholds`."""
+        speedups = np.sort([speedup for speedups in self._figures("speedup") for speedup in speedups])
+        faster = len(speedups) - np.searchsorted(speedups, thresholds, side="right")
+        return (faster / (len(self.task_ids) * self.samples)).tolist()
+
+    def pass_by_turn(self) -> list[float]:
+        """For each turn, pass@1 had the run stopped after it."""
+        firsts = Counter(turns[0].key.turn for passing in self._passing for turns in passing)
+        passed = np.cumsum([firsts[turn] for turn in range(self.turns)])
+        return (passed / (len(self.task_ids) * self.samples)).tolist()
+
+    def cheats(self) -> PerTask:
+        """The share of samples that cheated in any turn."""
+        cheating = (
+            {
+                attempt.key.sample
+                for attempt in self.results.by_task[task]
+                if attempt.verdict is Verdict.CHEATED
+            }
+            for task in self.task_ids
+        )
+        return self._at_k(map(len, cheating), 1)
+
+    def geometric_mean(self, figure: Figure) -> GeometricMean | None:
+        logs = [math.fsum(map(math.log, values)) / len(values) for values in self._figures(figure) if values]
+        if not logs:
+            return None
+        return GeometricMean(Interval(*map(math.exp, mean_over_tasks(np.array(logs)))), len(logs))
+
+    def tokens(self, kind: Literal["input_tokens", "output_tokens"]) -> int | None:
+        """None when the provider reported none."""
+        used = [n for attempt in self.results.attempts.values() if (n := getattr(attempt, kind)) is not None]
+        return sum(used) if used else None
+
+    def tasks_by(self, attribute: Literal["family", "direction"]) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for task in self.results.run.tasks:
+            groups.setdefault(getattr(task, attribute), []).append(task.id)
+        return dict(sorted(groups.items()))
+
+    def _figures(self, figure: Figure) -> list[list[float]]:
+        return [
+            [interval.value for attempt in best if (interval := getattr(attempt, figure))]
+            for best in self.best.values()
+        ]
+
+    def _at_k(self, successes: Iterable[int], k: int) -> PerTask:
+        return np.array([pass_at_k(self.samples, passing, k) for passing in successes])
+
+
+def _passing_by_sample(attempts: list[Attempt]) -> list[list[Attempt]]:
+    by_sample: dict[int, list[Attempt]] = {}
+    for attempt in attempts:
+        if attempt.passed:
+            by_sample.setdefault(attempt.key.sample, []).append(attempt)
+    return list(by_sample.values())

@@ -1,0 +1,105 @@
+"""Orders correct candidates by speed or energy, without telling apart what the measurements cannot."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal, TypeVar
+
+from kernelgym.results.attempt import Attempt, Interval
+
+RankBy = Literal["speedup", "energy", "edp"]
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, slots=True)
+class Ranked:
+    attempt: Attempt
+    rank: int | None
+    """From 1, shared by tied candidates; None when the figure to rank by was not measured."""
+    tied: bool
+    pareto: bool
+    """No other candidate is both as fast and as frugal, and better at one."""
+
+
+def rank_candidates(attempts: Iterable[Attempt], by: RankBy = "speedup") -> list[Ranked]:
+    """The passing candidates, best first. Ties are ordered by energy, or by speed when ranking by energy."""
+    passed = [attempt for attempt in attempts if attempt.passed]
+    speed = {attempt: attempt.speedup for attempt in passed if attempt.speedup}
+    # Joules compare only within a task. Across tasks, each candidate is held against its own eager.
+    relative = len({attempt.key.task for attempt in passed}) > 1 and any(a.energy_ratio for a in passed)
+    frugality = {attempt: merit for attempt in passed if (merit := _frugality(attempt, relative))}
+    both = [attempt for attempt in speed if attempt in frugality]
+
+    if by == "edp":
+        merits = {attempt: _edp_merit(speed[attempt], frugality[attempt]) for attempt in both}
+        if not relative and all(attempt.edp_js for attempt in both):
+            merits = {a: _rescaled(merit, 1 / a.edp_js) for a, merit in merits.items() if a.edp_js}
+    else:
+        merits = speed if by == "speedup" else frugality
+    tiebreak = speed if by == "energy" else frugality
+    on_front = pareto_front([(speed[attempt].value, frugality[attempt].value) for attempt in both])
+    front = {attempt for attempt, marked in zip(both, on_front, strict=True) if marked}
+
+    ranked: list[Ranked] = []
+    for group in _overlapping_groups(merits):
+        rank = len(ranked) + 1
+        group.sort(key=lambda attempt: -tiebreak[attempt].value if attempt in tiebreak else 0)
+        ranked += [Ranked(attempt, rank, len(group) > 1, attempt in front) for attempt in group]
+    unranked = [attempt for attempt in passed if attempt not in merits]
+    unranked.sort(key=lambda attempt: -speed[attempt].value if attempt in speed else 0)
+    return ranked + [Ranked(attempt, None, False, False) for attempt in unranked]
+
+
+def pareto_front(points: Sequence[tuple[float, float]]) -> list[bool]:
+    """For each point, whether no other dominates it. More is better on both axes."""
+    front = set()
+    highest = -math.inf
+    for _, column in groupby(sorted(points, reverse=True), key=lambda point: point[0]):
+        top = next(column)
+        if top[1] > highest:
+            front.add(top)
+            highest = top[1]
+    return [point in front for point in points]
+
+
+def tie_groups(best_first: Iterable[Item], tied: Callable[[Item, Item], bool]) -> list[list[Item]]:
+    """Splits into ranks. Being tied is not transitive, so an item joins a rank only if tied with all in it."""
+    groups: list[list[Item]] = []
+    for item in best_first:
+        if groups and all(tied(item, other) for other in groups[-1]):
+            groups[-1].append(item)
+        else:
+            groups.append([item])
+    return groups
+
+
+def _overlapping_groups(merits: dict[Attempt, Interval]) -> list[list[Attempt]]:
+    """`tie_groups` for overlapping intervals, in linear time: a task can have thousands of candidates."""
+    groups: list[list[Attempt]] = []
+    highest_low = math.inf
+    for attempt, merit in sorted(merits.items(), key=lambda entry: -entry[1].value):
+        if merit.high < highest_low:
+            groups.append([])
+            highest_low = merit.low
+        groups[-1].append(attempt)
+        highest_low = max(highest_low, merit.low)
+    return groups
+
+
+def _frugality(attempt: Attempt, relative: bool) -> Interval | None:
+    """Energy as a figure of which more is better."""
+    if relative:
+        return attempt.energy_ratio
+    if (joules := attempt.energy_j) is None:
+        return None
+    return Interval(1 / joules.value, 1 / joules.high, 1 / joules.low if joules.low > 0 else math.inf)
+
+
+def _edp_merit(speed: Interval, frugality: Interval) -> Interval:
+    low = max(speed.low, 0) * max(frugality.low, 0)
+    return Interval(speed.value * frugality.value, low, speed.high * frugality.high)
+
+
+def _rescaled(interval: Interval, value: float) -> Interval:
+    return Interval(value, interval.low * value / interval.value, interval.high * value / interval.value)

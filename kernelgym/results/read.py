@@ -1,0 +1,158 @@
+"""Reads a run's folder without changing it, keeping a small summary of each record in memory."""
+
+import codecs
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from kernelgym.errors import UsageError
+from kernelgym.results.attempt import Attempt, AttemptKey
+from kernelgym.results.lines import describe_damage, read_lines
+from kernelgym.results.text import one_line
+from kernelgym.schema.record import Record
+from kernelgym.schema.revocation import Revocation
+from kernelgym.schema.run import RUN_FORMAT, AttemptError, Run
+
+RUN_FILE = "run.json"
+RECORDS_FILE = "records.jsonl"
+ERRORS_FILE = "errors.jsonl"
+REVOCATIONS_FILE = "revocations.jsonl"
+
+
+@dataclass(frozen=True, eq=False)
+class RunResults:
+    path: Path
+    run: Run
+    attempts: dict[AttemptKey, Attempt]
+    """One for each record, in the file's order."""
+    errors: dict[AttemptKey, AttemptError]
+    """The latest error of each attempt that still has no record."""
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    @cached_property
+    def by_task(self) -> dict[str, list[Attempt]]:
+        """Every task of the run, with its attempts by sample and turn."""
+        grouped: dict[str, list[Attempt]] = {task.id: [] for task in self.run.tasks}
+        for key, attempt in self.attempts.items():
+            grouped[key.task].append(attempt)
+        for attempts in grouped.values():
+            attempts.sort(key=lambda attempt: attempt.key)
+        return grouped
+
+    def records(self, attempts: Iterable[Attempt]) -> Iterator[Record]:
+        """The whole record of each of `attempts`, read again from the file."""
+        if wanted := list(attempts):
+            with (self.path / RECORDS_FILE).open("rb") as file:
+                for attempt in wanted:
+                    file.seek(attempt.offset)
+                    yield Record.model_validate_json(file.readline().removeprefix(codecs.BOM_UTF8).strip())
+
+
+def read_run(path: Path | str) -> RunResults:
+    """Reads the run in the folder `path`. Damage is a UsageError that names the file and line."""
+    folder = Path(path)
+    if folder.name in (RUN_FILE, RECORDS_FILE) and folder.is_file():
+        folder = folder.parent
+    run = read_run_file(folder)
+    attempts = _read_attempts(folder / RECORDS_FILE, run)
+    _apply_revocations(folder / REVOCATIONS_FILE, attempts)
+    errors = {
+        key: line.value
+        for line in read_lines(folder / ERRORS_FILE, AttemptError)
+        if (key := AttemptKey(line.value.task, line.value.sample, line.value.turn)) not in attempts
+    }
+    return RunResults(folder, run, attempts, errors)
+
+
+def read_run_file(folder: Path) -> Run:
+    """Only `run.json`."""
+    path = folder / RUN_FILE
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        fields = json.loads(text)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(_not_a_run(folder)) from None
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}:1: not UTF-8 text") from None
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path}:{error.lineno}: invalid JSON: {error.msg}") from None
+
+    # The version comes first: a newer format may differ in any other field.
+    version = fields.get("format") if isinstance(fields, dict) else None
+    if isinstance(version, int | float) and version > RUN_FORMAT:
+        raise UsageError(
+            f"{path}:{_line_of(text, ['format'])}: format version {version} is newer than {RUN_FORMAT}, "
+            "the latest that this kernelgym reads; upgrade kernelgym"
+        )
+    try:
+        run = Run.model_validate(fields)
+    except ValidationError as error:
+        line = _line_of(text, error.errors()[0]["loc"])
+        raise UsageError(f"{path}:{line}: {describe_damage(error)}") from None
+    for name, number in [("samples", run.settings.samples), ("turns", run.settings.turns)]:
+        if number < 1:
+            raise UsageError(f"{path}:{_line_of(text, ['settings', name])}: {name} is {number}")
+    if not run.tasks or len({task.id for task in run.tasks}) < len(run.tasks):
+        raise UsageError(f"{path}:{_line_of(text, ['tasks'])}: tasks must list each task of the run once")
+    return run
+
+
+def _not_a_run(folder: Path) -> str:
+    if not folder.exists():
+        return f"{folder}: no such run"
+    inner = sorted(folder.glob(f"*/{RUN_FILE}")) if folder.is_dir() else []
+    hint = f"; name the runs inside it, such as {inner[0].parent}" if inner else ""
+    return f"{folder} is not a run's folder: it has no {RUN_FILE}{hint}"
+
+
+def _line_of(text: str, location: Iterable[str | int]) -> int:
+    """The line of the innermost key of `location` that `text` has."""
+    position, repeats = 0, 1
+    for part in location:
+        if isinstance(part, int):
+            repeats = part + 1
+            continue
+        for _ in range(repeats):
+            position = max(position, text.find(json.dumps(part), position + 1))
+        repeats = 1
+    return text.count("\n", 0, position) + 1
+
+
+def _read_attempts(path: Path, run: Run) -> dict[AttemptKey, Attempt]:
+    task_ids = {task.id for task in run.tasks}
+    samples, turns = run.settings.samples, run.settings.turns
+    attempts: dict[AttemptKey, Attempt] = {}
+    for record, number, start, _ in read_lines(path, Record):
+        try:
+            attempt = Attempt.of(record, start)
+            if record.task not in task_ids:
+                raise ValueError(f"{record.task} is not among the tasks in {RUN_FILE}")
+            if not (0 <= record.sample < samples and 0 <= record.turn < turns):
+                raise ValueError(f"{_spell(attempt.key)}, but {RUN_FILE} has {samples=} and {turns=}")
+            if attempt.key in attempts:
+                raise ValueError(f"a second record of {_spell(attempt.key)}")
+        except ValueError as error:
+            raise UsageError(f"{path}:{number}: {one_line(str(error), 300)}") from None
+        attempts[attempt.key] = attempt
+    return attempts
+
+
+def _apply_revocations(path: Path, attempts: dict[AttemptKey, Attempt]) -> None:
+    for revocation, number, _, _ in read_lines(path, Revocation):
+        key = AttemptKey(revocation.task, revocation.sample, revocation.turn)
+        if key not in attempts:
+            raise UsageError(f"{path}:{number}: there is no record of {_spell(key)}")
+        attempts[key].revoked = None if revocation.restores else revocation.reason
+
+
+def _spell(key: AttemptKey) -> str:
+    return f"{one_line(key.task, 100)}, sample {key.sample}, turn {key.turn}"

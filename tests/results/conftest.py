@@ -1,0 +1,87 @@
+"""Made-up runs, whose right metrics can be worked out on paper."""
+
+import json
+import sys
+
+import pytest
+
+from kernelgym.cli.main import main
+from kernelgym.schema.record import Record
+from kernelgym.schema.run import Run
+
+
+def estimate(value, spread):
+    return {"value": value, "low": value * (1 - spread), "high": value * (1 + spread)}
+
+
+def make_record(task, verdict="correct", speedup=None, joules=None, spread=0.01, trace=None, **fields):
+    """Eager takes 1 ms and, unless `eager_joules` says otherwise, 1 J."""
+    eager_joules, method = fields.pop("eager_joules", 1.0), fields.pop("method", 1)
+    if speedup:
+        seconds = 1e-3 / speedup
+        case = {"case": "self: float32[4096]", "speedup": estimate(speedup, spread), "samples": 20}
+        case |= {"time_s": seconds, "end_to_end_s": seconds, "eager_time_s": 1e-3, "eager_end_to_end_s": 1e-3}
+        measurement = {"effort": "thorough", "method": method, "speedup": case["speedup"], "cases": [case]}
+        if joules:
+            gross, ratio = estimate(joules, spread), estimate(eager_joules / joules, spread)
+            case["energy"] = {"sensor": "test", "gross_j": gross, "ratio": ratio, "trace_csv": trace}
+            case["energy"] |= {"eager_gross_j": estimate(eager_joules, spread), "edp_js": joules * seconds}
+            measurement |= {"energy_j": gross, "energy_ratio": ratio, "edp_js": joules * seconds}
+        fields |= {"speedup": speedup, "energy_j": joules, "measurement": measurement}
+    defaults = {
+        "feedback": verdict,
+        "device": "cpu",
+        "sandbox": "local",
+        "model": "m",
+        "sample": 0,
+        "turn": 0,
+    }
+    defaults |= {"source": "def kernel(self): ...", "seed": 7}
+    return Record.model_validate(defaults | fields | {"task": task, "verdict": verdict})
+
+
+@pytest.fixture(scope="session")
+def record():
+    return make_record
+
+
+def write_run(folder, records, tasks=None, errors=(), versions=None, device_name="Test CPU", **settings):
+    """`tasks` are ids, or dicts that override a task's fields; by default the records' tasks."""
+    tasks = tasks or list(dict.fromkeys(record.task for record in records))
+    plain = {"family": "pointwise", "direction": "forward", "hash": "h"}
+    defaults = {"model": folder.name, "suite": "aten", "suite_hash": "a1b2c3d4e5f6", "device": "cpu"}
+    run = {
+        "started": settings.pop("started", "2026-01-05T09:00:00Z"),
+        "unavailable": settings.pop("unavailable", ()),
+        "settings": defaults | {"sandbox": "local"} | settings,
+        "environment": {"versions": versions or {"torch": "2.13.0"}, "device_name": device_name},
+        "tasks": [plain | (task if isinstance(task, dict) else {"id": task}) for task in tasks],
+    }
+    folder.mkdir(parents=True)
+    (folder / "run.json").write_text(Run.model_validate(run).model_dump_json(indent=2))
+    (folder / "records.jsonl").write_text("".join(record.model_dump_json() + "\n" for record in records))
+    if errors:
+        lines = [json.dumps({"sample": 0, "turn": 0, "error": "engine gone"} | error) for error in errors]
+        (folder / "errors.jsonl").write_text("\n".join(lines) + "\n")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def make_run(tmp_path_factory):
+    def make(records, name="run", **fields):
+        return write_run(tmp_path_factory.mktemp("runs") / name, records, **fields)
+
+    return make
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the `kernelgym` command; returns its exit status, stdout and stderr."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["kernelgym", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return (stop.value.code or 0, *capsys.readouterr())
+
+    return run
