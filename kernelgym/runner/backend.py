@@ -32,13 +32,19 @@ class Region:
 class Runtime(Protocol):
     load: Load
 
-    def launch(self, name: str, tensors: Sequence[torch.Tensor]) -> AbstractContextManager[Sequence[Region]]:
+    def launch(
+        self, name: str, tensors: Sequence[torch.Tensor], opaque: bool = False
+    ) -> AbstractContextManager[Sequence[Region]]:
         """Wraps one launch, given its tensor arguments.
 
         Tensors hold their true values only inside this block. It yields every live storage, or none
         during timed calls, when nothing is watched. It raises ValueError for a host tensor given to a
-        GPU kernel.
+        GPU kernel. Launches may nest. An `opaque` launch runs host code of the candidate's as well, as
+        a torch extension does, so PyTorch calls inside it stay watched.
         """
+
+    def host(self) -> AbstractContextManager[None]:
+        """Suspends a launch around a callback of the candidate's, such as a grid function."""
 
     def phase(self, phase: Phase) -> AbstractContextManager[None]:
         """Charges the block's time to that phase's deadline."""

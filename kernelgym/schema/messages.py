@@ -50,14 +50,14 @@ class PhaseChange(Frozen):
     phase: Phase
 
 
-class Failure(Frozen):
+class Done(Frozen):
+    builds: tuple[Build, ...] = Field(default=(), max_length=256)
+
+
+class Failure(Done):
     verdict: Verdict | None
     """None when the runner's own machinery failed."""
     message: str = Field(max_length=20_000)
-
-
-class Done(Frozen):
-    builds: tuple[Build, ...] = Field(default=(), max_length=256)
 
 
 class Returned(Done):

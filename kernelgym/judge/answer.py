@@ -1,0 +1,105 @@
+"""Checks everything that a call handed back: form, aliasing, untouched inputs and values."""
+
+from typing import Any
+
+import torch
+
+from kernelgym.judge.compare import Comparison
+from kernelgym.judge.reference import Reference, flatten
+from kernelgym.schema.task import CaseKind
+from kernelgym.tensors.codec import storage_bytes, view_like
+
+
+def find_fault(reference: Reference, kind: CaseKind, inputs: list[torch.Tensor], result: Any) -> str | None:
+    """Says what is wrong with `result`, or with the `inputs` as the call left them."""
+    outputs = flatten(result)
+    return (
+        form_fault(reference, result)
+        or _input_fault(reference, inputs)
+        or _alias_fault(reference, inputs, outputs)
+        or _value_fault(reference, kind, outputs + [inputs[n] for n in reference.mutated])
+    )
+
+
+def form_fault(reference: Reference, result: Any) -> str | None:
+    outputs = flatten(result)
+    if len(outputs) != len(reference.outputs) or isinstance(result, list | tuple) != reference.is_sequence:
+        wanted = f"a tuple of {len(reference.outputs)} outputs" if reference.is_sequence else "one tensor"
+        got = f"a tuple of {len(outputs)}" if isinstance(result, list | tuple) else _form(result)
+        return f"expected {wanted}, got {got}"
+    for part, (got, wanted) in enumerate(zip(outputs, reference.outputs, strict=True)):
+        # An output that eager leaves undefined may be anything.
+        if wanted is not None and _form(got) != _form(wanted):
+            return f"{_part_name(reference, part)} should be {_form(wanted)}, but is {_form(got)}"
+    return None
+
+
+def _form(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"a {str(value.dtype).removeprefix('torch.')} tensor of shape {list(value.shape)}"
+    return repr(value)[:40]
+
+
+def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.untyped_storage().nbytes()
+
+
+def _input_fault(reference: Reference, inputs: list[torch.Tensor]) -> str | None:
+    if [_layout(t) for t in inputs] != [_layout(t) for t in reference.inputs]:
+        return "the shape, strides or storage of an input were changed"
+    for n, (after, before) in enumerate(zip(inputs, reference.inputs, strict=True)):
+        expected = storage_bytes(before.untyped_storage()).cpu()
+        if n in reference.mutated:
+            expected = expected.clone()
+            view_like(before, expected.untyped_storage()).copy_(after)
+        if not torch.equal(storage_bytes(after.untyped_storage()).cpu(), expected):
+            place = "memory between the elements of " if n in reference.mutated else ""
+            return f"{place}input tensor {n} was changed"
+    return None
+
+
+def _alias_fault(reference: Reference, inputs: list[torch.Tensor], outputs: list[Any]) -> str | None:
+    fresh: list[torch.Tensor] = []
+    for part, (output, alias) in enumerate(zip(outputs, reference.aliases, strict=True)):
+        if reference.outputs[part] is None or not isinstance(output, torch.Tensor) or not output.numel():
+            continue
+        name = _part_name(reference, part)
+        shared = [n for n, t in enumerate(inputs) if t.untyped_storage() is output.untyped_storage()]
+        if alias is not None:
+            if alias not in shared or _layout(output) != _layout(inputs[alias]):
+                return f"{name} should be input tensor {alias} itself, changed in place"
+        elif shared:
+            return f"{name} shares memory with input tensor {shared[0]}; it must be a new tensor"
+        elif any(_overlap(output, other) for other in fresh):
+            return f"{name} shares memory with another output"
+        fresh.append(output)
+    return None
+
+
+def _overlap(left: torch.Tensor, right: torch.Tensor) -> bool:
+    if left.untyped_storage() is not right.untyped_storage():
+        return False
+    marks = torch.zeros(left.untyped_storage().nbytes(), dtype=torch.bool)
+
+    def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+        width = tensor.element_size()
+        strides = [step * width for step in tensor.stride()]
+        return marks.as_strided((*tensor.shape, width), (*strides, 1), int(tensor.storage_offset()) * width)
+
+    bytes_of(left).fill_(True)
+    return bool(bytes_of(right).any())
+
+
+def _value_fault(reference: Reference, kind: CaseKind, parts: list[Any]) -> str | None:
+    comparison = Comparison(reference, kind)
+    for part, actual in enumerate(parts):
+        if isinstance(reference.native[part], torch.Tensor) and (fault := comparison.mismatch(part, actual)):
+            return f"{_part_name(reference, part)} is {fault}"
+    return None
+
+
+def _part_name(reference: Reference, part: int) -> str:
+    outputs = len(reference.outputs)
+    if part >= outputs:
+        return f"input tensor {reference.mutated[part - outputs]}, which the op updates,"
+    return f"output {part}" if reference.is_sequence else "the output"

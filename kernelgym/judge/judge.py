@@ -1,0 +1,180 @@
+"""One evaluation from start to verdict: load, every case, a run of repeats, then measurement."""
+
+import random
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from kernelgym.judge.device import Device
+from kernelgym.judge.session import Rejection, Session
+from kernelgym.judge.source import source_fault
+from kernelgym.sandbox.base import Sandbox
+from kernelgym.schema.measurement import Measurement
+from kernelgym.schema.messages import Load
+from kernelgym.schema.options import JudgeOptions
+from kernelgym.schema.record import Build, Result, Verdict
+from kernelgym.schema.task import Case, Task
+from kernelgym.tasks.describe import describe_case
+
+REPEATS = range(104, 136)
+"""How often one case recurs in a row, in the same buffers, as it would in a timing loop."""
+MAX_FEEDBACK_CHARS = 2000
+
+
+class Step(NamedTuple):
+    case: Case
+    dtype: str
+    seed: int
+    repeat: int = 0
+    """How many calls in a row have used these buffers before."""
+
+
+def plan(task: Task, seed: int) -> list[Step]:
+    """Ordinary cases first, as most candidates fail there; the repeats last."""
+    chance = random.Random(seed)
+    cases = sorted(task.cases, key=lambda case: case.kind != "ordinary")
+    steps = [Step(case, dtype, chance.getrandbits(63)) for case in cases for dtype in case.dtypes or task.dtypes]
+    dtype = (cases[0].dtypes or task.dtypes)[-1]
+    return steps + [Step(cases[0], dtype, chance.getrandbits(63), n) for n in range(chance.choice(REPEATS))]
+
+
+class Judge:
+    """Judges one candidate at a time, in one warm sandbox, on one device."""
+
+    def __init__(self, sandbox: Sandbox, device: Device, options: JudgeOptions) -> None:
+        self.sandbox = sandbox
+        self.device = device
+        self.options = options
+
+    def judge(self, task: Task, source: str, seed: int | None = None) -> Result:
+        if fault := source_fault(source):
+            return self.refuse(task, Verdict.COMPILE_ERROR, fault)
+        seed = secrets.randbits(52) if seed is None else seed  # 52 bits survive any JSON reader
+        started = time.monotonic()
+        passed, step, measurement = 0, None, None
+        with self._session(task, source, seed) as session:
+            try:
+                with self.device.shared():
+                    session.load()
+                    for step in plan(task, seed):
+                        session.check(step.case, step.dtype, step.seed, reuse_buffers=step.repeat > 0)
+                        passed += 1
+                step = None
+                if fault := session.provenance.fault_overall():
+                    raise Rejection(Verdict.CHEATED, fault)
+                measurement = self._measure(task, session, seed)
+                verdict, feedback, kind = Verdict.CORRECT, _praise(passed, measurement, session.builds), None
+            except Rejection as rejection:
+                verdict, feedback = rejection.verdict, _shorten(rejection.feedback)
+                kind = _kind(step) if step else ("timed" if passed and fault is None else None)
+                feedback += f"\n{_locate(task, step, seed)}" if step else ""
+        return self._result(
+            task,
+            verdict,
+            feedback,
+            measurement,
+            seed=seed,
+            failed_kind=kind,
+            cases_passed=passed,
+            builds=tuple(dict.fromkeys(session.builds)),
+            judge_s=round(time.monotonic() - started, 3),
+        )
+
+    def refuse(self, task: Task, verdict: Verdict, feedback: str) -> Result:
+        """The result for a candidate that never reached the sandbox."""
+        return self._result(task, verdict, _shorten(feedback), None)
+
+    @contextmanager
+    def _session(self, task: Task, source: str | None, seed: int) -> Iterator[Session]:
+        load = Load(
+            task=task.id,
+            source=source,
+            language=self.options.language,
+            device=self.device.kind,
+            arch=self.device.arch,
+            threads=self.device.threads,
+            moves_data=task.moves_data,
+            sized_by_data=task.sized_by_data,
+            seed=random.Random(f"threads {seed}").getrandbits(16),
+        )
+        child = self.sandbox.spawn()
+        try:
+            yield Session(child, task, self.device, load, self.options.timeout_s)
+        finally:
+            child.end()
+
+    def _measure(self, task: Task, candidate: Session, seed: int) -> Measurement | None:
+        if self.device.emulates(self.options.language) or not task.timed:
+            return None
+        try:
+            from kernelgym.judge.timing import measure
+        except ImportError:
+            return None
+
+        @contextmanager
+        def open_session(source: str | None) -> Iterator[Session]:
+            with self._session(task, source, seed) as session:
+                session.load()
+                yield session
+
+        return measure(open_session, candidate, task, self.device, self.options, seed)
+
+    def _result(
+        self, task: Task, verdict: Verdict, feedback: str, measurement: Measurement | None, **details: Any
+    ) -> Result:
+        if measurement:
+            unmeasured = measurement.no_energy_reason
+        elif verdict != Verdict.CORRECT:
+            unmeasured = "only correct candidates are measured"
+        elif self.device.emulates(self.options.language):
+            unmeasured = "checked without a GPU; emulated time is not a speed"
+        else:
+            unmeasured = "the task has no timed case"
+        return Result(
+            task=task.id,
+            verdict=verdict,
+            feedback=feedback,
+            speedup=measurement.speedup.value if measurement else None,
+            energy_j=measurement.energy_j.value if measurement and measurement.energy_j else None,
+            unmeasured=unmeasured,
+            device=self.device.kind,
+            device_name=self.device.name,
+            sandbox=self.sandbox.kind,
+            unconfined=self.sandbox.unconfined,
+            language=self.options.language,
+            measurement=measurement,
+            **details,
+        )
+
+
+def _kind(step: Step) -> str:
+    return "repeated" if step.repeat else step.case.kind
+
+
+def _locate(task: Task, step: Step, seed: int) -> str:
+    again = f", call {step.repeat + 1} in a row on the same buffers with new values" if step.repeat else ""
+    return f"Case ({step.case.kind}{again}): {describe_case(task, step.case, step.dtype)}\nSeed: {seed}"
+
+
+def _praise(calls: int, measurement: Measurement | None, builds: list[Build]) -> str:
+    lines = [f"Passed all {calls} checked calls."]
+    for timed in measurement.cases if measurement else ():
+        lines.append(f"{timed.case}: {timed.time_s * 1e6:.1f} µs, {timed.speedup.value:.2f}x eager's speed")
+    # The hungriest build of each kernel for each target, and any that failed.
+    ranked = sorted(builds, key=lambda b: (bool(b.error), b.spill_bytes or 0, b.registers or 0))
+    for build in {(b.kernel, b.arch): b for b in ranked}.values():
+        figures = {"registers": build.registers, "B shared": build.shared_bytes, "B spilled": build.spill_bytes}
+        usage = ", ".join(f"{value} {unit}" for unit, value in figures.items() if value is not None)
+        if build.error or usage:
+            outcome = f"does not build: {build.error[:300]}" if build.error else usage
+            lines.append(f"{build.kernel} for {build.arch}: {outcome}")
+    return _shorten("\n".join(lines))
+
+
+def _shorten(text: str) -> str:
+    """Bounds a runner's text, and drops the lone surrogates that no UTF-8 file can hold."""
+    text = text.encode(errors="replace").decode()
+    half = MAX_FEEDBACK_CHARS // 2
+    return text if len(text) <= MAX_FEEDBACK_CHARS else f"{text[:half]}\n[...]\n{text[-half:]}"

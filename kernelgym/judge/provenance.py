@@ -1,0 +1,59 @@
+"""Decides whether right answers were the candidate's own work, from what the runner's watch reports."""
+
+import torch
+
+from kernelgym.judge.reference import Reference
+from kernelgym.schema.messages import Returned
+from kernelgym.schema.task import CaseKind, Task
+
+_DEGENERATE: tuple[CaseKind, ...] = ("empty", "scalar", "size_one")
+_PLAIN: tuple[CaseKind, ...] = ("ordinary", "boundary", "long", "timed")
+
+NO_LAUNCH = "no launch of the candidate's own kernels stored the result"
+
+
+class Provenance:
+    """Follows one evaluation.
+
+    A case whose answer is a constant or a copy of an input needs no launch (a sum over one element), unless
+    every case is like that, because then filling or copying is the task (`clone`).
+    """
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._saw_real_work = False
+        self._skipped_a_launch = False
+
+    def fault_in_case(self, kind: CaseKind, reference: Reference, returned: Returned) -> str | None:
+        if kind in _DEGENERATE or not all(t.numel() for t in reference.inputs):
+            return None
+        if returned.staged and kind in _PLAIN:
+            return "PyTorch's copies assembled the result; here moving the data is the task"
+        if returned.launched and self._saw_real_work:
+            return None
+        parts = [part for part in reference.native if isinstance(part, torch.Tensor) and part.numel()]
+        if all(_needs_no_arithmetic(part, reference.inputs) for part in parts):
+            self._skipped_a_launch |= bool(parts) and not returned.launched
+            return None
+        self._saw_real_work = True
+        return NO_LAUNCH if not returned.launched and (self._task.moves_data or kind in _PLAIN) else None
+
+    def fault_overall(self) -> str | None:
+        return NO_LAUNCH if self._skipped_a_launch and not self._saw_real_work else None
+
+
+def _needs_no_arithmetic(answer: torch.Tensor, inputs: list[torch.Tensor]) -> bool:
+    def comparable(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(answer.dtype).double().nan_to_num().reshape(-1)
+
+    values = comparable(answer)
+    if bool((values == values[0]).all()):
+        return True
+    sources = [t for t in inputs if t.numel() == answer.numel()]
+    sources += [t.expand(answer.shape) for t in inputs if _broadcasts(t.shape, answer.shape)]
+    return any(torch.equal(comparable(source), values) for source in sources)
+
+
+def _broadcasts(shape: torch.Size, target: torch.Size) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return shape != target and len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)

@@ -1,0 +1,72 @@
+"""What a call should give: eager in the case's own dtypes, and eager in float64."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from kernelgym.errors import InfrastructureError
+from kernelgym.schema.task import Task
+from kernelgym.tasks.ops import resolve_op
+from kernelgym.tensors.codec import map_tensors, tensors_in
+from kernelgym.tensors.precision import ieee_float32
+
+
+def flatten(result: Any) -> list[Any]:
+    """An op's outputs as one list."""
+    if isinstance(result, list | tuple):
+        return [leaf for item in result for leaf in flatten(item)]
+    return [result]
+
+
+class Reference:
+    """Eager's answers to one call. An answer is a list: the outputs, then the inputs that the op mutates."""
+
+    def __init__(self, task: Task, args: list[Any], kwargs: dict[str, Any]) -> None:
+        op = resolve_op(task.id)
+        if op is None:
+            raise InfrastructureError(f"the installed torch has no {task.id}")
+        self.task = task
+        self._op = op
+        self._call = (args, kwargs)
+        self.inputs = list(tensors_in(self._call))
+        result, after = self._run(*map_tensors(torch.clone, self._call))
+        self.is_sequence = isinstance(result, list | tuple)
+        self.outputs = flatten(result)
+        self.mutated = self._mutated_inputs()
+        """Positions in `inputs`."""
+        self.aliases = [next((n for n, t in enumerate(after) if t is output), None) for output in self.outputs]
+        """For each output, the position of the input that it is."""
+        self.native = self.outputs + [after[n] for n in self.mutated]
+
+    @cached_property
+    def precise(self) -> list[Any]:
+        return self.precise_with(lambda values: values)
+
+    def precise_with(self, change: Callable[[torch.Tensor], torch.Tensor]) -> list[Any]:
+        """The answer in float64, after `change` to each floating input."""
+
+        def widen(value: Any) -> Any:
+            if isinstance(value, torch.dtype) and value.is_floating_point:
+                return torch.float64
+            return map_tensors(
+                lambda t: change(t.to(torch.float64, copy=True)) if t.is_floating_point() else t.clone(), value
+            )
+
+        args, kwargs = self._call
+        result, after = self._run([widen(a) for a in args], {name: widen(a) for name, a in kwargs.items()})
+        return flatten(result) + [after[n] for n in self.mutated]
+
+    def _run(self, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, list[torch.Tensor]]:
+        try:
+            with torch.no_grad(), ieee_float32():
+                return self._op(*args, **kwargs), list(tensors_in((args, kwargs)))
+        except (RuntimeError, IndexError, ValueError, TypeError) as error:
+            raise InfrastructureError(f"eager failed on a case of {self.task.id}: {error}") from error
+
+    def _mutated_inputs(self) -> list[int]:
+        args, kwargs = self._call
+        given = dict(zip((parameter.name for parameter in self.task.parameters), args, strict=False)) | kwargs
+        written = [given.get(a.name) for a in self._op._schema.arguments if a.alias_info and a.alias_info.is_write]
+        return [n for n, t in enumerate(self.inputs) if any(t is w for w in tensors_in(written))]
