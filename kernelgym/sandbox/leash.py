@@ -1,0 +1,92 @@
+"""The judge's hold on one child of a warm parent."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from kernelgym.errors import InfrastructureError
+from kernelgym.sandbox.base import Ending
+from kernelgym.sandbox.control import Mechanism, Start
+from kernelgym.sandbox.tail import Tail, last_line, pipe_chunks
+from kernelgym.wire import Channel, PeerClosed, WireError
+
+START_S = 300.0
+"""Generous, because importing torch from a cold disk on a busy machine is slow."""
+_ANSWER_S = 60.0
+
+
+class LeashedChild:
+    """Asks for a child at once; `await_ready` waits until it is confined."""
+
+    def __init__(self, control: socket.socket, start: Start, on_lost: Callable[[], str]) -> None:
+        self._on_lost = on_lost
+        self._lock = threading.RLock()
+        self._outcome: Ending | InfrastructureError | None = None
+        with ExitStack() as far_ends:
+            self._data, far_data = socket.socketpair()
+            far_ends.enter_context(far_data)
+            leash, far_leash = socket.socketpair()
+            far_ends.enter_context(far_leash)
+            log, far_log = os.pipe()
+            far_ends.callback(os.close, far_log)
+            self.channel, self._leash = Channel(self._data), Channel(leash)
+            # The judge drains the log: what the parent had read, its later children would inherit.
+            self._log = Tail(pipe_chunks(log))
+            self._leash.send(start.model_dump())
+            # If the parent is gone, the leash reads as closed, and `await_ready` says why.
+            with suppress(OSError):
+                socket.send_fds(control, [b"+"], [far_data.fileno(), far_log, far_leash.fileno()])
+
+    def await_ready(self) -> tuple[Mechanism, ...] | None:
+        """The mechanisms that it lacks, or None if it died before it was ready."""
+        missing = self._exchange(None, START_S)["missing"]
+        return None if missing is None else tuple(missing)
+
+    def why_not_ready(self) -> str:
+        ending = self.end()
+        return f"it exceeded its {ending.exceeded} limit" if ending.exceeded else last_line(ending.log)
+
+    def pause(self) -> None:
+        self._order("pause")
+
+    def resume(self) -> None:
+        self._order("resume")
+
+    def end(self) -> Ending:
+        with self._lock:
+            if self._outcome is None:
+                answer = self._exchange("end", _ANSWER_S)
+                self._outcome = Ending(answer["status"], answer["exceeded"], self._log.finish())
+                self._release()
+            if isinstance(self._outcome, InfrastructureError):
+                raise self._outcome
+            return self._outcome
+
+    def _order(self, order: str) -> None:
+        with self._lock:
+            if self._outcome is None:
+                self._exchange(order, _ANSWER_S)
+
+    def _exchange(self, order: str | None, wait_s: float) -> dict[str, Any]:
+        deadline = time.monotonic() + wait_s
+        try:
+            if order:
+                self._leash.send({"do": order}, deadline=deadline)
+            return self._leash.receive(deadline=deadline)[0]
+        except (PeerClosed, WireError, OSError) as error:
+            self._outcome = InfrastructureError(self._on_lost())
+            self._release()
+            raise self._outcome from error
+        except BaseException:
+            # An answer is still on its way, so the leash is of no more use. Dropping it ends the child.
+            self._outcome = InfrastructureError("the evaluation was interrupted")
+            self._release()
+            raise
+
+    def _release(self) -> None:
+        self._leash.close()
+        self.channel.close()

@@ -1,0 +1,77 @@
+"""Runs the warm parent as a process of this machine."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+
+from kernelgym.assets import PACKAGE_DIR
+from kernelgym.errors import InfrastructureError
+from kernelgym.sandbox.environment import runner_environment
+from kernelgym.sandbox.scratch import remove_tree
+from kernelgym.sandbox.tail import Tail, pipe_chunks
+from kernelgym.sandbox.warm import EXIT_S
+
+# All that is passed on from the user's environment: where the interpreter and the toolchain are.
+_PASSED_ON = (
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "PYTHONHOME",
+    "CC",
+    "CXX",
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "TRITON_PTXAS_PATH",
+    "TRITON_LIBCUDA_PATH",
+)
+
+
+class LocalHost:
+    def __init__(self, gpu_uuid: str | None) -> None:
+        if sys.platform != "linux":
+            raise InfrastructureError("the sandboxes need Linux; on Windows, use WSL 2")
+        try:
+            self._folder = tempfile.mkdtemp(prefix="kernelgym-")
+        except OSError as error:
+            raise InfrastructureError(f"cannot make a scratch folder: {error}") from error
+        self.control, far_control = socket.socketpair()
+        log, far_log = os.pipe()
+        self._log = Tail(pipe_chunks(log))
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "kernelgym.runner.parent", self._folder],
+                stdin=far_control.fileno(),
+                stdout=far_log,
+                stderr=far_log,
+                cwd=self._folder,
+                env=_environment(gpu_uuid),
+                # Ctrl-C on the terminal is for the judge; a child that it killed would look crashed.
+                start_new_session=True,
+            )
+        except OSError as error:
+            self.control.close()
+            remove_tree(self._folder)
+            raise InfrastructureError(f"cannot start the local sandbox: {error}") from error
+        finally:
+            far_control.close()
+            os.close(far_log)
+
+    def stop(self) -> str:
+        try:
+            self._process.wait(EXIT_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        remove_tree(self._folder)
+        status = self._process.returncode
+        return self._log.finish() + (f"\nit was killed by signal {-status}" if status < 0 else "")
+
+
+def _environment(gpu_uuid: str | None) -> dict[str, str]:
+    # The judge's own search path gives the parent the same torch and Triton. The first entry is the
+    # script's folder or the working directory, which are the user's.
+    entries = sys.path if sys.flags.safe_path else sys.path[1:]
+    search = [os.path.abspath(entry) for entry in entries if entry] + [str(PACKAGE_DIR.parent)]
+    passed_on = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    return passed_on | runner_environment(gpu_uuid) | {"PYTHONPATH": os.pathsep.join(dict.fromkeys(search))}

@@ -1,0 +1,154 @@
+"""The sandbox proper: keeps one warm parent, wherever it runs, and gets children from it."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+from kernelgym.errors import InfrastructureError
+from kernelgym.sandbox.base import Child
+from kernelgym.sandbox.control import Mechanism, Setup, Start
+from kernelgym.sandbox.guarantees import unconfined
+from kernelgym.sandbox.leash import START_S, LeashedChild
+from kernelgym.sandbox.tail import last_line
+from kernelgym.schema.base import SandboxKind
+from kernelgym.wire import Channel, PeerClosed, WireError
+
+EXIT_S = 10.0
+"""How long a parent may take to clean up after its control socket closes."""
+
+
+class Host(Protocol):
+    """The process or container in which a parent runs."""
+
+    control: socket.socket
+
+    def stop(self) -> str:
+        """Gives the parent `EXIT_S` to exit, removes what is left, and returns the tail of its log."""
+
+
+class _Parent:
+    """One life of a warm parent."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._lock = threading.Lock()
+        self._epitaph: str | None = None
+
+    def warm(self, setup: Setup) -> None:
+        channel, deadline = Channel(self._host.control), time.monotonic() + START_S
+        try:
+            channel.send(setup.model_dump(), deadline=deadline)
+            problem = channel.receive(deadline=deadline)[0]["problem"]
+        except (PeerClosed, WireError, OSError) as error:
+            raise InfrastructureError(self.stop()) from error
+        if problem:
+            raise InfrastructureError(problem)
+
+    def fork(self, start: Start) -> LeashedChild:
+        return LeashedChild(self._host.control, start, self.stop)
+
+    def is_alive(self) -> bool:
+        # A warm parent never writes to its control socket, so anything to read is its end.
+        with self._lock:
+            if self._epitaph is not None:
+                return False
+            self._host.control.settimeout(0)
+            try:
+                self._host.control.recv(1, socket.MSG_PEEK)
+            except OSError as error:
+                return isinstance(error, BlockingIOError)
+            return False
+
+    def stop(self, reason: str | None = None) -> str:
+        """Ends it and its children. Returns one line for whoever was still using them."""
+        with self._lock:
+            if self._epitaph is None:
+                # Unlike close(), this reaches the parent even if a fork of the judge holds the socket too.
+                with suppress(OSError):
+                    self._host.control.shutdown(socket.SHUT_RDWR)
+                log = self._host.stop()
+                self._host.control.close()
+                self._epitaph = reason or f"the sandbox's warm parent was lost: {last_line(log)}"
+            return self._epitaph
+
+
+class WarmSandbox:
+    """Implements `Sandbox`. It keeps one child forked and confined ahead of need."""
+
+    def __init__(self, kind: SandboxKind, launch: Callable[[], Host], setup: Setup) -> None:
+        self.kind = kind
+        self.unconfined: tuple[str, ...] = ()
+        self._launch = launch
+        self._setup = setup
+        self._lock = threading.Lock()
+        self._closed = False
+        self._start = Start()
+        self._spare: LeashedChild | None = None
+        self._open()
+
+    def spawn(self) -> Child:
+        with self._lock:
+            if self._closed:
+                raise InfrastructureError("the sandbox was closed")
+            if not self._parent.is_alive():
+                self._stop()
+                self._open()
+            child, self._spare = self._spare or self._parent.fork(self._start), None
+            if child.await_ready() is None:
+                raise InfrastructureError(f"a sandboxed process did not start: {child.why_not_ready()}")
+            # A fresh interpreter's seconds of importing would disturb the timing of the child before it.
+            if not self._start.fresh:
+                self._spare = self._parent.fork(self._start)
+            return child
+
+    def close(self) -> None:
+        self._closed = True
+        self._parent.stop("the sandbox was closed")  # Wakes a `spawn` that is waiting.
+        with self._lock:
+            self._stop()
+
+    def _open(self) -> None:
+        self._parent = _Parent(self._launch())
+        try:
+            self._parent.warm(self._setup)
+            self._start = settle(self._probe, self._setup.gpu)
+        except BaseException:
+            self._parent.stop()
+            raise
+        self.unconfined = unconfined(self.kind, self._start.without)
+
+    def _probe(self, start: Start) -> tuple[Mechanism, ...] | str:
+        child = self._parent.fork(start.model_copy(update={"probe": True}))
+        missing = child.await_ready()
+        problem = child.why_not_ready()
+        return problem if missing is None else missing
+
+    def _stop(self) -> None:
+        self._parent.stop()
+        spare, self._spare = self._spare, None
+        if spare:
+            with suppress(InfrastructureError):
+                spare.await_ready()
+                spare.end()
+
+
+def settle(probe: Callable[[Start], tuple[Mechanism, ...] | str], gpu: bool) -> Start:
+    """The best way of making a child that works here. `probe` gives what a trial lacked, or why it failed."""
+    best = Start()
+    given_up: list[tuple[Mechanism, ...]] = [(), ("seccomp",), ("landlock",), ("landlock", "seccomp")]
+    ways = [Start(fresh=fresh, without=without) for without in given_up for fresh in (False, True)]
+    problems = []
+    for way in ways if gpu else [best]:
+        outcome = probe(way)
+        if isinstance(outcome, str):
+            problems.append(outcome)
+            continue
+        # A device that was only busy for a moment must not cost any confinement.
+        if problems and not isinstance(second_try := probe(best), str):
+            way, outcome = best, second_try
+        return way.model_copy(update={"without": outcome})
+    what = "CUDA does not start in the sandbox" if gpu else "a sandboxed process does not start"
+    raise InfrastructureError(f"{what}: {problems[-1]}")
