@@ -1,32 +1,45 @@
 """Pointwise ops: one strided, broadcasting kernel around a formula."""
 
-from kernelgym.generate.baseline.program import block, find_rule, is_in_place, render_program
-from kernelgym.schema.task import Task
+from textwrap import dedent
 
-FORMULAS = {
-    "relu": "_max(self, 0)",
-    "add": "self + alpha * other",
-    "mul": "self * other",
-    "sigmoid": "_sigmoid(self)",
-    "tanh": "libdevice.tanh(self)",
-}
+from kernelgym.generate.baseline.formulas import FLOATING, PREDICATES, PROMOTING, UNREAD
+from kernelgym.generate.baseline.program import write_program
+from kernelgym.generate.baseline.rules import find_rule, is_in_place
+from kernelgym.generate.baseline.source import fits
+from kernelgym.schema.task import Parameter, Task
+
+_FORMULAS = PREDICATES | PROMOTING | FLOATING
+_PROMOTED_SCALARS = {"self", "other", "exponent", "min", "max"}
 
 
 def write_pointwise(task: Task) -> str | None:
-    formula = find_rule(FORMULAS, task)
+    formula = find_rule(_FORMULAS, task)
     if formula is None:
         return None
-    operands = [p.name for p in task.parameters]
-    dtype = f"_common_dtype({', '.join(name for name in operands if name != 'alpha')})"
-    return render_program(
+    body = dedent(formula).strip() if "\n" in formula else f"result = {formula}"
+    parameters = [parameter for parameter in task.parameters if parameter.name not in UNREAD]
+    operands = [parameter.name for parameter in parameters if not _is_option(parameter)]
+    if not fits(body.replace("_data", ""), {parameter.name for parameter in parameters}):
+        return None
+    dtype = f"_common_dtype({', '.join(p.name for p in parameters if _promotes(p))})"
+    return write_program(
         "pointwise.py.j2",
         task,
-        name="elements",
         operands=operands,
-        optional=[],
-        options=[],
-        body=f"result = {block(formula)}",
-        dtype=f"_floating({dtype})" if "sigmoid" in task.id or "tanh" in task.id else dtype,
-        working="_working_dtype(dtype)",
-        out="self" if is_in_place(task) else "torch.empty_like(operands[0], dtype=dtype)",
+        options=[parameter.name for parameter in parameters if _is_option(parameter)],
+        body=body,
+        dtype=f"_floating({dtype})" if find_rule(FLOATING, task) else dtype,
+        predicate=find_rule(PREDICATES, task) is not None,
+        in_place=is_in_place(task),
     )
+
+
+def _is_option(parameter: Parameter) -> bool:
+    """Whether it picks a branch of the formula when the kernel is compiled."""
+    return parameter.type.removesuffix("?") in {"bool", "int", "str"}
+
+
+def _promotes(parameter: Parameter) -> bool:
+    """Whether it has a say in the result's dtype, as `other` has and `alpha` has not."""
+    is_operand = parameter.type.startswith("Tensor") and parameter.name != "value"
+    return is_operand or parameter.name in _PROMOTED_SCALARS

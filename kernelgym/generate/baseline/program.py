@@ -1,16 +1,12 @@
-"""Turns a family's template into a whole program: its imports, the helpers that it calls, and itself."""
+"""Makes a whole program of a filled-in template, by adding the library functions and imports that it uses."""
 
 import ast
-from collections.abc import Mapping
 from functools import cache
-from textwrap import dedent
-from typing import TypeVar
+from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
+from kernelgym.generate.baseline.row_formula import lower_row_formula
+from kernelgym.generate.baseline.source import fill_template, names_in
 from kernelgym.schema.task import Task
-
-Rule = TypeVar("Rule")
 
 _IMPORTS = {
     "functools": "import functools",
@@ -22,40 +18,14 @@ _IMPORTS = {
 }
 
 
-def find_rule(table: Mapping[str, Rule], task: Task) -> Rule | None:
-    """Looks up `op.overload`, then `op`. An in-place op takes the rule of its functional twin."""
-    namespace, _, name = task.id.partition(".")
-    op, _, overload = name.partition(".")
-    if namespace != "aten":
-        return None
-    op = op.removesuffix("_") if is_in_place(task) else op
-    return table.get(f"{op}.{overload}") or table.get(op)
-
-
-def is_in_place(task: Task) -> bool:
-    return task.id.rpartition(".")[0].endswith("_") and "!" in task.signature
-
-
-def names_in(source: str) -> set[str]:
-    return {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
-
-
-def block(source: str) -> str:
-    """A triple-quoted snippet without its margin."""
-    return dedent(source).strip()
-
-
-def render_program(template: str, task: Task, **context: object) -> str:
-    text = _templates().get_template(template).render(signature=_signature(task), **context).strip()
-    needed = names_in(text)
-    helpers = []
-    # A helper comes after those that it calls, so one backward sweep finds them all.
-    for name, source in reversed(_helpers().items()):
-        if name in needed:
-            helpers.append(source)
-            needed |= names_in(source)
-    imports = "\n".join(line for name, line in _IMPORTS.items() if name in needed)
-    return "\n\n\n".join([f'"""{task.id}"""\n\n{imports}', *reversed(helpers), text]) + "\n"
+def write_program(template: str, task: Task, **context: object) -> str:
+    main = fill_template(template, signature=_signature(task), **context)
+    linked: dict[str, str] = {}
+    _link(main, linked)
+    body = "\n\n\n".join([*linked.values(), main])
+    used = names_in(body)
+    imports = "\n".join(line for name, line in _IMPORTS.items() if name in used)
+    return f'"""{task.id}"""\n\n{imports}\n\n\n{body}\n'
 
 
 def _signature(task: Task) -> str:
@@ -67,22 +37,23 @@ def _signature(task: Task) -> str:
     return ", ".join(parts)
 
 
-@cache
-def _templates() -> Environment:
-    return Environment(
-        loader=PackageLoader("kernelgym.generate.baseline"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+def _link(source: str, linked: dict[str, str]) -> None:
+    """Adds each library function that the source calls, after those that it calls in turn."""
+    for name in sorted(names_in(source) & _library().keys()):
+        if name not in linked:
+            _link(_library()[name], linked)
+            linked[name] = _library()[name]
 
 
 @cache
-def _helpers() -> dict[str, str]:
-    text = _templates().get_template("helpers.py.j2").render()
-    lines = text.splitlines()
-    return {
-        node.name: "\n".join(lines[node.lineno - 1 - len(node.decorator_list) : node.end_lineno])
-        for node in ast.parse(text).body
-        if isinstance(node, ast.FunctionDef)
-    }
+def _library() -> dict[str, str]:
+    functions = {}
+    for file in (files("kernelgym.generate.baseline") / "library").iterdir():
+        text = file.read_text(encoding="utf-8")
+        lines = text.splitlines()
+        for node in ast.parse(text).body:
+            if isinstance(node, ast.FunctionDef):
+                source = "\n".join(lines[node.lineno - 1 - len(node.decorator_list) : node.end_lineno])
+                is_formula = source.startswith("@row_formula")
+                functions[node.name] = lower_row_formula(source) if is_formula else source
+    return functions
