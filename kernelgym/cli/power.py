@@ -1,0 +1,93 @@
+"""`kernelgym power`."""
+
+import dataclasses
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from kernelgym.power.command import Usage
+
+
+def power(
+    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", show_default=False)] = None,
+    out: Annotated[Path | None, typer.Option(help="Keep each trace here, as CSV and as a plot.")] = None,
+    sensor: Annotated[str, typer.Option(help="Only sensors whose name starts with this.")] = "",
+    plot: Annotated[
+        Path | None, typer.Option(help="Run nothing: plot the traces of a CSV file, a run or `score --json`.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a sensor, on stdout.")] = False,
+) -> None:
+    """Measure the energy that a command uses, with every sensor of this machine.
+
+    The summary goes to stderr, and the exit status is the command's.
+
+    \b
+    Examples:
+      kernelgym power --out traces -- python train.py
+      kernelgym power --plot results/my-run --out traces
+    """
+    from kernelgym.errors import UsageError
+
+    if bool(command) == bool(plot) or (plot and not out):
+        raise UsageError("give either a command after --, or --plot FILE with --out DIR")
+    if plot and out:
+        _plot(plot, out)
+    elif command:
+        raise typer.Exit(_meter(command, sensor, out, as_json))
+
+
+def _plot(path: Path, out: Path) -> None:
+    from kernelgym.errors import UsageError
+    from kernelgym.power.saved import load_traces, make_folder, save_trace
+
+    traces = list(load_traces(path))
+    if not traces:
+        raise UsageError(f"{path} holds no power trace: energy was not measured")
+    make_folder(out)
+    for rows, name, title in traces:
+        print(save_trace(rows, name, title, out))
+
+
+def _meter(command: list[str], prefix: str, out: Path | None, as_json: bool) -> int:
+    from kernelgym.errors import unknown_name
+    from kernelgym.power.command import Usage, meter_command
+    from kernelgym.power.discovery import discover
+    from kernelgym.power.saved import make_folder, save_trace
+
+    found = discover()
+    sensors = [sensor for sensor in found.sensors if sensor.name.startswith(prefix)]
+    missing = [reason for reason in found.missing if reason.startswith(prefix)]
+    if not sensors and not missing:
+        names = [sensor.name for sensor in found.sensors]
+        raise unknown_name(
+            "sensor", prefix, {*names, *(name.split(":")[0] for name in [*names, *found.missing])}
+        )
+    if out:
+        make_folder(out)
+    metered = meter_command(command, sensors)
+    absent = [Usage(source, unmeasured=why) for source, why in (reason.split(": ", 1) for reason in missing)]
+    print(f"Ran for {metered.seconds:.2f} s, exit status {metered.status}", file=sys.stderr)
+    for usage in metered.usages or absent:
+        if as_json:
+            print(json.dumps({**dataclasses.asdict(usage), "seconds": metered.seconds}))
+        else:
+            print(_line(usage), file=sys.stderr)
+    if out:
+        for usage, rows in zip(metered.usages, metered.traces, strict=True):
+            path = save_trace(rows, usage.sensor, f"{usage.sensor}: {shlex.join(command)[:80]}", out)
+            print(f"Wrote {path} and its CSV", file=sys.stderr)
+    return metered.status
+
+
+def _line(usage: "Usage") -> str:
+    if usage.unmeasured:
+        return f"{usage.sensor}: not measured: {usage.unmeasured}"
+    return (
+        f"{usage.sensor}: {usage.energy_j:.1f} J at {usage.mean_w:.1f} W;"
+        f" {usage.above_idle_j:.1f} J above idle ({usage.idle_w:.1f} W)"
+    ) + "".join(f"; {flag}" for flag in usage.flags)

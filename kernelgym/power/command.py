@@ -1,0 +1,104 @@
+"""Meters any command, in one window for each sensor."""
+
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from kernelgym.errors import UsageError
+from kernelgym.power import windows
+from kernelgym.power.sampler import Sampler, Update
+from kernelgym.power.sensor import Sensor, SensorError
+from kernelgym.power.trace import Row
+
+
+@dataclass
+class Usage:
+    """What one sensor saw. The figures are None, and `unmeasured` says why, if it failed."""
+
+    sensor: str
+    energy_j: float | None = None
+    above_idle_j: float | None = None
+    mean_w: float | None = None
+    idle_w: float | None = None
+    flags: list[str] = field(default_factory=list)
+    unmeasured: str | None = None
+
+
+@dataclass(frozen=True)
+class MeteredCommand:
+    status: int
+    """As a shell gives it: 128 plus the signal for a command that was killed."""
+    seconds: float
+    usages: list[Usage]
+    traces: list[list[Row]]
+
+
+class _Meter:
+    def __init__(self, sampler: Sampler) -> None:
+        self.sampler = sampler
+        self.usage = Usage(sampler.sensor.name)
+        self._opened: Update
+
+    def open(self) -> None:
+        settled = windows.settle(self.sampler)
+        self._opened = windows.wait_idle(self.sampler, settled)
+        self.usage.idle_w = windows.mean_power_w(settled, self._opened)
+
+    def close(self, seconds: float) -> None:
+        usage, sampler = self.usage, self.sampler
+        if usage.idle_w is None:
+            return
+        window = windows.close_window(sampler, self._opened, windows.settle(sampler), seconds, seen=0)
+        if seconds < 2 * sampler.period_s():
+            raise SensorError(
+                f"the command ended within two updates of the sensor, {sampler.period_s():.2g} s each"
+            )
+        usage.energy_j = window.gross_j(usage.idle_w)
+        usage.above_idle_j = window.above_idle_j(usage.idle_w)
+        usage.mean_w = usage.energy_j / seconds
+        usage.flags = windows.disturbances(sampler, {}, own_processes=None)
+
+
+def meter_command(command: Sequence[str], sensors: Sequence[Sensor]) -> MeteredCommand:
+    with ExitStack() as stack:
+        meters = [_Meter(stack.enter_context(Sampler(sensor))) for sensor in sensors]
+        _for_each(meters, _Meter.open)
+        for meter in meters:
+            meter.sampler.mark("command start")
+        started = time.monotonic()
+        status = _run(command)
+        seconds = time.monotonic() - started
+        for meter in meters:
+            meter.sampler.mark("command end")
+        _for_each(meters, lambda meter: meter.close(seconds))
+    return MeteredCommand(status, seconds, [m.usage for m in meters], [m.sampler.rows() for m in meters])
+
+
+def _for_each(meters: Sequence[_Meter], step: Callable[[_Meter], None]) -> None:
+    """All at once, since each waits on its sensor and the waits would widen the others' margins."""
+
+    def attempt(meter: _Meter) -> None:
+        try:
+            step(meter)
+        except SensorError as error:
+            meter.usage.unmeasured = str(error)
+
+    with ThreadPoolExecutor(len(meters) or 1) as pool:
+        list(pool.map(attempt, meters))
+
+
+def _run(command: Sequence[str]) -> int:
+    # Ctrl-C reaches the command too, and what it used until then is still reported. Unlike SIG_IGN, a
+    # handler is not inherited.
+    previous = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        status = subprocess.run(command, check=False).returncode
+    except OSError as error:
+        raise UsageError(f"cannot run {command[0]}: {error.strerror}") from error
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    return status if status >= 0 else 128 - status

@@ -1,0 +1,106 @@
+"""NVIDIA GPUs, through NVML."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from kernelgym.power.sensor import Gpu, Sensor, SensorError, Status
+
+# Idling and application clocks also hold clocks down, but by design.
+_THROTTLE_BITS = {
+    0x04: "power cap",
+    0x08: "hardware slowdown",
+    0x20: "software thermal limit",
+    0x40: "hardware thermal limit",
+    0x80: "power brake",
+}
+_ABSENT = (
+    pynvml.NVML_ERROR_NOT_SUPPORTED,
+    pynvml.NVML_ERROR_NO_PERMISSION,
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+)
+
+
+class NvmlSensor(Sensor):
+    covers = "gpu"
+
+    def __init__(self, handle: Any, gpu: Gpu) -> None:
+        self._handle = handle
+        self.gpu = gpu
+        self.name = f"nvml:{gpu.uuid}"
+        self.has_counter = self._optional("nvmlDeviceGetTotalEnergyConsumption") is not None
+        if not self.has_counter:
+            self._required(pynvml.nvmlDeviceGetPowerUsage)
+            self.lag_s = 1.0  # Most GPUs since Ampere report the mean of the last second.
+
+    def energy_j(self) -> float:
+        return self._required(pynvml.nvmlDeviceGetTotalEnergyConsumption) / 1000
+
+    def status(self) -> Status:
+        reasons = self._optional(
+            "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"
+        )
+        processes = self._optional("nvmlDeviceGetComputeRunningProcesses")
+        return Status(
+            power_w=self._power_w(),
+            core_mhz=self._optional("nvmlDeviceGetClockInfo", argument=pynvml.NVML_CLOCK_SM),
+            memory_mhz=self._optional("nvmlDeviceGetClockInfo", argument=pynvml.NVML_CLOCK_MEM),
+            temperature_c=self._optional(
+                "nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature", argument=pynvml.NVML_TEMPERATURE_GPU
+            ),
+            throttled=tuple(why for bit, why in _THROTTLE_BITS.items() if (reasons or 0) & bit),
+            processes=None if processes is None else len(processes),
+        )
+
+    def _power_w(self) -> float | None:
+        if not self.has_counter:
+            # The mean misses nothing between updates, so it is the reading to integrate.
+            return self._required(pynvml.nvmlDeviceGetPowerUsage) / 1000
+        fields = self._optional("nvmlDeviceGetFieldValues", argument=[pynvml.NVML_FI_DEV_POWER_INSTANT])
+        if fields is not None and fields[0].nvmlReturn == pynvml.NVML_SUCCESS:
+            return fields[0].value.uiVal / 1000
+        milliwatts = self._optional("nvmlDeviceGetPowerUsage")
+        return None if milliwatts is None else milliwatts / 1000
+
+    def _required(self, query: Callable[[Any], int]) -> int:
+        try:
+            return query(self._handle)
+        except pynvml.NVMLError as error:
+            raise SensorError(f"{self.name}: {error}") from error
+
+    def _optional(self, *queries: str, argument: object = None) -> Any:
+        """The answer of the first query that these bindings, this driver and this GPU all support."""
+        arguments = () if argument is None else (argument,)
+        for query in queries:
+            try:
+                if hasattr(pynvml, query):
+                    return getattr(pynvml, query)(self._handle, *arguments)
+            except pynvml.NVMLError as error:
+                if error.value not in _ABSENT:
+                    raise SensorError(f"{self.name}: {error}") from error
+        return None
+
+
+def find_nvidia() -> tuple[list[Sensor], list[Gpu], list[str]]:
+    """The sensors, every GPU whether it has one or not, and why the others have none."""
+    sensors: list[Sensor] = []
+    gpus, reasons = [], []
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError as error:
+        return [], [], [f"nvml: {error}"]
+    for index in range(count):
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            pci = pynvml.nvmlDeviceGetPciInfo(handle)
+            gpus.append(
+                Gpu(pynvml.nvmlDeviceGetUUID(handle), f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0")
+            )
+            sensors.append(NvmlSensor(handle, gpus[-1]))
+        except pynvml.NVMLError as error:
+            reasons.append(f"nvml: GPU {index}: {error}")
+        except SensorError as error:
+            reasons.append(str(error))
+    return sensors, gpus, reasons if count else ["nvml: no GPU"]

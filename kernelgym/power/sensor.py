@@ -1,0 +1,53 @@
+"""What every sensor offers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+
+class SensorError(Exception):
+    """A sensor is missing, forbidden or failing. The message is the reason given for a null figure."""
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    pci_address: str
+    """`0000:c1:00.0`, in lower case, so that addresses sort in bus order."""
+
+
+@dataclass(frozen=True)
+class Status:
+    """The device's state. None is for what the sensor does not report."""
+
+    power_w: float | None = None
+    core_mhz: float | None = None
+    memory_mhz: float | None = None
+    temperature_c: float | None = None
+    throttled: tuple[str, ...] = ()
+    processes: int | None = None
+
+
+class Sensor(ABC):
+    """Both readings raise SensorError, and nothing else, when the device cannot be read."""
+
+    name: str
+    covers: Literal["gpu", "cpu", "memory", "node"]
+    gpu: Gpu | None = None
+    period_s: float = 0.1
+    """The documented time between updates. The sampler goes by the period that it observes."""
+    lag_s: float = 0.0
+    """How long a change of load takes to show in full."""
+    has_counter: bool = True
+    """Without a counter, `status().power_w` is integrated and `energy_j` is never called."""
+
+    @abstractmethod
+    def energy_j(self) -> float:
+        """Joules since some fixed moment, as of the last update."""
+
+    def status(self) -> Status:
+        return Status()
+
+    def describe(self) -> str:
+        method = "energy counter" if self.has_counter else "integrated power"
+        return f"{self.name}: {self.covers}, {method}"

@@ -1,0 +1,143 @@
+"""Energy windows: work bracketed between two updates of a sensor.
+
+A window opens on an update and closes on the first update that has seen all of the work, so no joule can
+fall outside it. The device idles in the margins at both ends, and that idling is subtracted. Since the edges
+lie in idle time, a late poll costs little accuracy.
+"""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from kernelgym.power.sampler import Sampler, Update
+from kernelgym.power.sensor import SensorError
+
+_SHORTEST_PERIOD_S = 0.025
+"""Faster sensors get windows as if this were their period, since the work's own noise then dominates."""
+_IDLE_PERIODS = 4
+_INTEGRATED_STRETCH = 3
+"""Samples of power miss what happens between them, so their windows are longer."""
+_DRIFT_C = 5.0
+
+
+@dataclass(frozen=True)
+class Window:
+    work_s: float
+    margin_s: float
+    energy_j: float
+    """Over the work and the margins."""
+    temperature_c: float | None
+    """The highest seen."""
+
+    def gross_j(self, idle_w: float) -> float:
+        return self.energy_j - idle_w * self.margin_s
+
+    def above_idle_j(self, idle_w: float) -> float:
+        return self.gross_j(idle_w) - idle_w * self.work_s
+
+
+@dataclass(frozen=True)
+class Metered:
+    windows: Mapping[str, Sequence[Window]]
+    """By the name of the work, one for each repeat."""
+    idle_w: Sequence[float]
+    """One for each repeat."""
+
+
+def window_seconds(sampler: Sampler, periods: int) -> float:
+    """How long work should last to fill that many updates, ending a little before the last."""
+    stretch = 1 if sampler.sensor.has_counter else _INTEGRATED_STRETCH
+    return (periods * stretch - 0.3) * _period_s(sampler)
+
+
+def meter(
+    sampler: Sampler, works: Mapping[str, Callable[[int], object]], repeats: int, order: random.Random
+) -> Metered:
+    """Runs each work once in every repeat, in random order, with an idle window after each repeat.
+
+    A work is given the repeat's number. It must start on an idle device and return once the device is idle.
+    """
+    windows: dict[str, list[Window]] = {name: [] for name in works}
+    idle_w = []
+    edge = settle(sampler)
+    for repeat in range(repeats):
+        for name in order.sample(list(works), len(works)):
+            if not sampler.sensor.has_counter:
+                # A fixed phase against the samples would bias every window the same way.
+                time.sleep(order.uniform(0, sampler.sensor.period_s))
+            seen = len(sampler.statuses)
+            sampler.mark(f"{name} start")
+            started = time.monotonic()
+            works[name](repeat)
+            ended = time.monotonic()
+            sampler.mark(f"{name} end")
+            opened, edge = edge, settle(sampler)
+            windows[name].append(close_window(sampler, opened, edge, ended - started, seen))
+        opened, edge = edge, wait_idle(sampler, edge)
+        idle_w.append(mean_power_w(opened, edge))
+    return Metered(windows, idle_w)
+
+
+def settle(sampler: Sampler) -> Update:
+    """The first update in which all work so far has shown in full."""
+    sensor = sampler.sensor
+    unseen_s = sensor.lag_s + (0.0 if sensor.has_counter else sensor.period_s)
+    return sampler.update_after(time.monotonic() + unseen_s)
+
+
+def wait_idle(sampler: Sampler, since: Update) -> Update:
+    sampler.mark("idle start")
+    until = sampler.update_after(since.time + (_IDLE_PERIODS - 0.5) * _period_s(sampler))
+    sampler.mark("idle end")
+    return until
+
+
+def mean_power_w(first: Update, last: Update) -> float:
+    return (last.energy_j - first.energy_j) / (last.time - first.time)
+
+
+def close_window(sampler: Sampler, opened: Update, closed: Update, work_s: float, seen: int) -> Window:
+    """`seen` is how many statuses the sampler held when the window opened."""
+    if closed.energy_j <= opened.energy_j:
+        raise SensorError(f"{sampler.sensor.name}: it counted no energy")
+    temperatures = [s.temperature_c for s in sampler.statuses[seen:] if s.temperature_c is not None]
+    return Window(
+        work_s=work_s,
+        margin_s=max(0.0, closed.time - opened.time - work_s),
+        energy_j=closed.energy_j - opened.energy_j,
+        temperature_c=max(temperatures, default=None),
+    )
+
+
+def disturbances(
+    sampler: Sampler, windows: Mapping[str, Sequence[Window]], own_processes: int | None
+) -> list[str]:
+    """What happened to the device that may have moved the figures.
+
+    Processes are counted, not matched by id, because a container sees other ids than the driver reports.
+    """
+    statuses = list(sampler.statuses)
+    flags = []
+    if throttles := sorted({why for status in statuses for why in status.throttled}):
+        flags.append(f"throttled: {', '.join(throttles)}")
+    most = max((status.processes or 0 for status in statuses), default=0)
+    if own_processes is not None and most > own_processes:
+        flags.append(f"other processes on the device: {most - own_processes}")
+    # Works differ in heat by their nature, so each is compared with its own repeats.
+    peaks = [
+        [w.temperature_c for w in repeats if w.temperature_c is not None] for repeats in windows.values()
+    ]
+    drift = max((max(peak) - min(peak) for peak in peaks if peak), default=0.0)
+    if drift > _DRIFT_C:
+        flags.append(f"temperature drifted by {drift:.0f} °C")
+    return flags
+
+
+def idle_power_w(metered: Metered) -> float:
+    return statistics.median(metered.idle_w)
+
+
+def _period_s(sampler: Sampler) -> float:
+    return max(sampler.period_s(), _SHORTEST_PERIOD_S)

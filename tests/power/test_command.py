@@ -1,0 +1,104 @@
+"""`kernelgym power`, and traces as files."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+from typer.testing import CliRunner
+
+from kernelgym.cli.main import app
+from kernelgym.errors import UsageError
+from kernelgym.power.command import meter_command
+from kernelgym.power.discovery import discover
+from kernelgym.power.trace import Row, from_csv, to_csv
+
+ROWS = [Row(0.1, 6.0, 60.0, 1980.0, 2619.0, 40.0), Row(0.15, event="a, b start"), Row(0.2, 30.0)]
+
+
+def power(*arguments):
+    return CliRunner().invoke(app, ["power", *map(str, arguments)])
+
+
+def test_a_command_is_metered_through_the_library_that_the_loader_finds(nvml_library, tmp_path):
+    command = ["power", "--json", "--out", tmp_path, "--sensor", "nvml", "--", "sh", "-c", "sleep 1; exit 7"]
+    done = subprocess.run(
+        [sys.executable, "-m", "kernelgym", *command],
+        env=os.environ | {"LD_LIBRARY_PATH": str(nvml_library.parent)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 7, done.stderr
+    usages = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [usage["mean_w"] for usage in usages] == pytest.approx([60, 60], rel=0.1)
+    assert len(list(tmp_path.glob("nvml-GPU-*.png"))) == 2
+    rows = from_csv(min(tmp_path.glob("*.csv")).read_text(), "the trace")
+    assert [row.event for row in rows if row.event][-2:] == ["command start", "command end"]
+    assert {(row.core_mhz, row.temperature_c) for row in rows if not row.event} == {(1980, 40)}
+
+
+def test_load_during_a_command_is_billed_to_the_gpu_that_bore_it(nvml, tmp_path):
+    started = tmp_path / "started"
+    os.mkfifo(started)
+    load = threading.Thread(
+        target=lambda: (started.read_text(), nvml.run(1, 0.1, 5060.0, gpu=1)), daemon=True
+    )
+    load.start()
+    metered = meter_command(["sh", "-c", f": > {started}; sleep 0.6"], discover().sensors)
+    assert [usage.above_idle_j for usage in metered.usages] == pytest.approx([0, 500], abs=15)
+
+
+def test_a_command_too_short_for_the_sensor_gets_no_figure(nvml):
+    nvml.set(period_s=0.3)
+    usage = meter_command(["true"], discover().sensors[:1]).usages[0]
+    assert usage.energy_j is None
+    assert "within two updates" in usage.unmeasured
+
+
+def test_without_a_sensor_the_command_runs_and_the_figures_are_null(tmp_path):
+    result = power("--json", "--sensor", "rapl", "--", "touch", tmp_path / "ran")
+    usage = json.loads(result.stdout)
+    assert (result.exit_code, usage["energy_j"], (tmp_path / "ran").exists()) == (0, None, True)
+    assert "no CPU package" in usage["unmeasured"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "give either a command"),
+        (["--plot", "trace.csv"], "with --out DIR"),
+        (["--", "/no/such/program"], "cannot run /no/such/program: No such file"),
+        (["--sensor", "rapel", "--", "true"], "did you mean rapl"),
+        (["--out", "/dev/null/traces", "--", "true"], "cannot create /dev/null/traces"),
+        (["--plot", "/no/such.csv", "--out", "traces"], "cannot read /no/such.csv"),
+    ],
+)
+def test_bad_usage_is_named(arguments, message):
+    error = power(*arguments).exception
+    assert isinstance(error, UsageError)
+    assert message in str(error)
+
+
+def test_a_trace_survives_csv_and_is_plotted(tmp_path):
+    assert from_csv(to_csv(ROWS).replace("\n", "\r\n") + "\r\n", "a trace") == ROWS
+    (tmp_path / "kept.csv").write_text(to_csv(ROWS))
+    assert power("--plot", tmp_path / "kept.csv", "--out", tmp_path / "plots").exit_code == 0
+    assert (tmp_path / "plots/kept.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("time;watts\n1;2\n", "not a power trace"),
+        (to_csv([]), "holds no readings"),
+        (to_csv(ROWS) + "0.3,lots,,,,,\n", "line 5"),
+        (to_csv(ROWS) + "0.3,1\n", "line 5"),
+        ('{"task": "aten.relu.default", "measurement": null}\n', "energy was not measured"),
+        ('{"task": "aten.relu.default"}\n{"measurement": 3}\n', "line 2: not a record"),
+    ],
+)
+def test_a_file_without_a_sound_trace_is_named(tmp_path, text, message):
+    (tmp_path / "file").write_text(text)
+    assert message in str(power("--plot", tmp_path / "file", "--out", tmp_path).exception)
