@@ -24,7 +24,7 @@ class PeerClosed(Exception):
 
 
 class Channel:
-    """One end of a stream socket. Deadlines are `time.monotonic()` values; passing one raises TimeoutError."""
+    """One end of a stream socket. Missing a deadline, a `time.monotonic()` value, raises TimeoutError."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
@@ -41,7 +41,9 @@ class Channel:
         except ConnectionError as error:
             raise PeerClosed from error
 
-    def receive(self, max_payload: int = 0, deadline: float | None = None) -> tuple[dict[str, Any], bytearray]:
+    def receive(
+        self, max_payload: int = 0, deadline: float | None = None
+    ) -> tuple[dict[str, Any], bytearray]:
         text_size, payload_size = _LENGTHS.unpack(self._read(_LENGTHS.size, deadline))
         if text_size > MAX_JSON_BYTES or payload_size > max_payload:
             raise WireError(f"a message of {text_size + payload_size} bytes is over the limit")

@@ -82,7 +82,9 @@ def find_devices(options: JudgeOptions) -> list[Device]:
     if options.device != "cpu" and torch.cuda.is_available():
         return [_gpu(index, options.arch) for index in range(torch.cuda.device_count())]
     if options.device == "cuda":
-        raise InfrastructureError("the cuda device was asked for, but torch sees no GPU; see `kernelgym doctor`")
+        raise InfrastructureError(
+            "the cuda device was asked for, but torch sees no GPU; see `kernelgym doctor`"
+        )
     return [Device("cpu", _cpu_name(), options.arch or (DEFAULT_ARCH,))]
 
 

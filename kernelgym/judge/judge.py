@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from kernelgym.judge.device import Device
 from kernelgym.judge.session import Rejection, Session
-from kernelgym.judge.source import source_fault
 from kernelgym.sandbox.base import Sandbox
 from kernelgym.schema.measurement import Measurement
 from kernelgym.schema.messages import Load
@@ -35,7 +34,9 @@ def plan(task: Task, seed: int) -> list[Step]:
     """Ordinary cases first, as most candidates fail there; the repeats last."""
     chance = random.Random(seed)
     cases = sorted(task.cases, key=lambda case: case.kind != "ordinary")
-    steps = [Step(case, dtype, chance.getrandbits(63)) for case in cases for dtype in case.dtypes or task.dtypes]
+    steps = [
+        Step(case, dtype, chance.getrandbits(63)) for case in cases for dtype in case.dtypes or task.dtypes
+    ]
     dtype = (cases[0].dtypes or task.dtypes)[-1]
     return steps + [Step(cases[0], dtype, chance.getrandbits(63), n) for n in range(chance.choice(REPEATS))]
 
@@ -49,11 +50,9 @@ class Judge:
         self.options = options
 
     def judge(self, task: Task, source: str, seed: int | None = None) -> Result:
-        if fault := source_fault(source):
-            return self.refuse(task, Verdict.COMPILE_ERROR, fault)
         seed = secrets.randbits(52) if seed is None else seed  # 52 bits survive any JSON reader
         started = time.monotonic()
-        passed, step, measurement = 0, None, None
+        passed, step, fault, measurement = 0, None, None, None
         with self._session(task, source, seed) as session:
             try:
                 with self.device.shared():
@@ -165,7 +164,11 @@ def _praise(calls: int, measurement: Measurement | None, builds: list[Build]) ->
     # The hungriest build of each kernel for each target, and any that failed.
     ranked = sorted(builds, key=lambda b: (bool(b.error), b.spill_bytes or 0, b.registers or 0))
     for build in {(b.kernel, b.arch): b for b in ranked}.values():
-        figures = {"registers": build.registers, "B shared": build.shared_bytes, "B spilled": build.spill_bytes}
+        figures = {
+            "registers": build.registers,
+            "B shared": build.shared_bytes,
+            "B spilled": build.spill_bytes,
+        }
         usage = ", ".join(f"{value} {unit}" for unit, value in figures.items() if value is not None)
         if build.error or usage:
             outcome = f"does not build: {build.error[:300]}" if build.error else usage

@@ -56,4 +56,6 @@ def _needs_no_arithmetic(answer: torch.Tensor, inputs: list[torch.Tensor]) -> bo
 
 def _broadcasts(shape: torch.Size, target: torch.Size) -> bool:
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    return shape != target and len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
+    return (
+        shape != target and len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
+    )

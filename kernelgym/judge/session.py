@@ -151,7 +151,9 @@ class Session:
             return self._blame(*_explain(ending))
         limit = f"{self._limits[phase]:g} s"
         if phase == "emulate":
-            return self._blame(Verdict.NEEDS_GPU, f"its kernels progress too slowly on the CPU (over {limit})")
+            return self._blame(
+                Verdict.NEEDS_GPU, f"its kernels progress too slowly on the CPU (over {limit})"
+            )
         what = "its code" if phase == "host" else "compiling"
         return self._blame(Verdict.TIMEOUT, f"{what} did not finish within {limit}")
 

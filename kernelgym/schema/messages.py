@@ -12,7 +12,7 @@ from kernelgym.schema.base import DeviceKind, Frozen, Language
 from kernelgym.schema.record import Build, Verdict
 
 Phase = Literal["host", "compile", "extension", "emulate"]
-"""Which deadline is running: the candidate's own code, a compiler, a torch extension's build, or emulation."""
+"""Which deadline is running: the candidate's own code, a compiler, a torch extension's, or emulation."""
 
 
 class Load(Frozen):

@@ -26,6 +26,11 @@ class RunSettings(Frozen):
     arch: tuple[str, ...] = ()
     timeout_s: float | None = None
     effort: Effort = "thorough"
+    compile_baseline: bool = False
+    prompts_hash: str | None = None
+    """Of the prompts as rendered; None for a model that reads none."""
+    replies_from: str | None = None
+    """For `dir:`, the folder's name and a digest of what it holds. `model` then names who wrote them."""
 
 
 class Environment(Frozen):
@@ -54,6 +59,8 @@ class Run(Frozen):
     """The denominator of every rate."""
     unavailable: tuple[str, ...] = ()
     """Tasks of the suite that the installed torch lacks."""
+    concurrency: int | None = None
+    """Requests in flight when the run began. It may differ on resuming."""
 
 
 class AttemptError(Frozen):

@@ -118,7 +118,10 @@ def _view(
     numbers = [*shape, *stride, offset]
     if len(shape) != len(stride) or len(shape) > MAX_DIMS:
         raise WireError("a tensor's rank is malformed")
-    if not all(type(n) is int and 0 <= n < 1 << 40 for n in numbers) or math.prod(filter(None, shape)) >= 1 << 40:
+    if (
+        not all(type(n) is int and 0 <= n < 1 << 40 for n in numbers)
+        or math.prod(filter(None, shape)) >= 1 << 40
+    ):
         raise WireError("a tensor's layout is malformed")
     last = offset + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
     if all(shape) and (last + 1) * dtype.itemsize > storage.nbytes():

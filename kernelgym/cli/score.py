@@ -1,0 +1,80 @@
+"""`kernelgym score`: judges files against one task."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from kernelgym.schema.record import Result
+
+
+def score(
+    task: Annotated[str, typer.Argument(help="An overload, such as aten.relu.default.")],
+    files: Annotated[list[Path], typer.Argument(help="Candidates' sources, or models' raw replies.")],
+    language: Annotated[str, typer.Option(help="triton, cuda or cpp.")] = "triton",
+    suite: Annotated[str, typer.Option(help="The suite that holds the task: a name or a folder.")] = "aten",
+    sandbox: Annotated[str, typer.Option(help="auto, docker or local.")] = "auto",
+    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
+    arch: Annotated[list[str] | None, typer.Option(help="Targets to compile for: sm_90,sm_100.")] = None,
+    timeout: Annotated[float | None, typer.Option(help="Seconds for a candidate's own code.")] = None,
+    effort: Annotated[str, typer.Option(help="How long to measure: quick or thorough.")] = "quick",
+    compile_baseline: Annotated[bool, typer.Option(help="Also time torch.compile.")] = False,
+    seed: Annotated[int | None, typer.Option(help="Replay an evaluation.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
+) -> None:
+    """Judge candidates. Exits 1 unless all are correct.
+
+    Example: kernelgym score aten.relu.default my_relu.py
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    from kernelgym.tasks.suite import load_suite
+
+    chosen = load_suite(suite).task(task)
+    replies = [_read(file) for file in files]
+
+    from kernelgym.gym import Gym
+
+    choices: dict[str, Any] = {"language": language, "sandbox": sandbox, "device": device, "effort": effort}
+    gym = Gym(suite=suite, arch=arch or (), timeout=timeout, compile_baseline=compile_baseline, **choices)
+    all_correct = True
+    # The gym closes first, so that Ctrl-C does not wait for evaluations in flight.
+    with ThreadPoolExecutor(gym.workers) as threads, gym:
+        gym.start()
+        results = threads.map(lambda reply: gym.score(chosen, reply, seed), replies)
+        for file, result in zip(files, results, strict=True):
+            print(_as_json(file, result) if as_json else _as_text(file, result), flush=True)
+            all_correct &= result.verdict == "correct"
+    raise typer.Exit(0 if all_correct else 1)
+
+
+def _read(file: Path) -> str:
+    from kernelgym.errors import UsageError
+    from kernelgym.schema.options import MAX_REPLY_BYTES
+
+    try:
+        with file.open("rb") as stream:
+            return stream.read(MAX_REPLY_BYTES + 4).decode("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+
+
+def _as_json(file: Path, result: "Result") -> str:
+    import json
+
+    return json.dumps({"file": str(file), **result.model_dump(mode="json")})
+
+
+def _as_text(file: Path, result: "Result") -> str:
+    from kernelgym.cli.display import plain_text
+
+    headline = f"{file}: {result.verdict}"
+    if result.speedup is not None:
+        headline += f", {result.speedup:.2f}x eager's speed"
+    if result.energy_j is not None:
+        headline += f", {result.energy_j:.3g} J per call"
+    lines = result.feedback.splitlines()
+    if result.verdict == "correct" and result.unmeasured:
+        lines.append(f"No {'speed or ' if result.speedup is None else ''}energy: {result.unmeasured}")
+    return "\n  ".join(map(plain_text, [headline, *lines]))
