@@ -16,7 +16,7 @@ import traceback
 from contextlib import suppress
 
 from kernelgym.errors import KernelgymError
-from kernelgym.runner.confine.birth import Nursery
+from kernelgym.runner.confine.birth import SHARED, Nursery
 from kernelgym.runner.confine.kernel import guard_parent
 from kernelgym.runner.confine.ward import Ward
 from kernelgym.sandbox.control import Setup
@@ -29,7 +29,7 @@ _INSPECT_EVERY_S = 0.05
 def main(folder: str, address: str | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("it was told to terminate"))
     try:
-        os.makedirs(folder, exist_ok=True)
+        os.makedirs(os.path.join(folder, SHARED))
         os.chdir(folder)
         os.environ.update(HOME=folder, TMPDIR=folder)
         control = _connect(address)
@@ -79,14 +79,13 @@ def _serve(control: socket.socket, nursery: Nursery) -> None:
     inspect_at = 0.0
     try:
         while True:
-            busy = any(ward.needs_inspection for ward in wards)
-            for key, _ in events.select(max(inspect_at - time.monotonic(), 0) if busy else None):
+            for key, _ in events.select(max(inspect_at - time.monotonic(), 0)):
                 if key.fileobj is control:
                     request, descriptors, _, _ = socket.recv_fds(control, 1, 3)
                     if not request:
                         return
                     wards.append(Ward(nursery, events, *descriptors))
-                elif events.get_map().get(key.fd) is key:
+                elif events.get_map().get(key.fd) is key:  # Unless an earlier event has ended its ward.
                     key.data()
             wards = [ward for ward in wards if not ward.ended]
             if time.monotonic() >= inspect_at:

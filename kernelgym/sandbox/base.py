@@ -6,6 +6,8 @@ from typing import Literal, Protocol
 from kernelgym.schema.base import SandboxKind
 from kernelgym.wire import Channel
 
+Excess = Literal["memory", "processes", "scratch"]
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -13,6 +15,7 @@ class Limits:
 
     memory_bytes: int = 8 << 30
     processes: int = 64
+    threads: int = 2048
     scratch_bytes: int = 1 << 30
 
 
@@ -22,7 +25,7 @@ class Ending:
 
     status: int | None
     """Its exit status, or minus the signal; None if it was still running when it was ended."""
-    exceeded: Literal["memory", "processes", "scratch"] | None = None
+    exceeded: Excess | None = None
     log: str = ""
     """The tail of its stdout and stderr."""
 

@@ -1,27 +1,78 @@
 """Opens the sandbox that was asked for, or the best one that works here."""
 
+import logging
 import os
+import sys
+import threading
+from contextlib import closing, suppress
 from functools import partial
 from typing import Literal
 
-from kernelgym.errors import InfrastructureError
+from kernelgym.errors import InfrastructureError, unknown_name
+from kernelgym.sandbox import engine
 from kernelgym.sandbox.base import Limits, Sandbox
+from kernelgym.sandbox.container import ContainerHost
 from kernelgym.sandbox.control import Setup
+from kernelgym.sandbox.guarantees import describe_risks
 from kernelgym.sandbox.local import LocalHost
+from kernelgym.sandbox.notices import say_once
 from kernelgym.sandbox.warm import WarmSandbox
-from kernelgym.schema.base import Language
+from kernelgym.schema.base import Language, SandboxKind
+
+_DEFAULT_LIMITS = Limits()
+_choosing = threading.Lock()
+_chosen: dict[bool, SandboxKind] = {}
+"""What `auto` came to, without and with a GPU: a process's workers agree, and retry no failed build."""
 
 
 def open_sandbox(
     kind: Literal["auto", "docker", "local"],
     language: Language,
     gpu_uuid: str | None = None,
-    limits: Limits = Limits(),  # noqa: B008 (frozen)
+    limits: Limits = _DEFAULT_LIMITS,
 ) -> Sandbox:
     """Returns once the parent is warm."""
+    if kind not in ("auto", "docker", "local"):
+        raise unknown_name("sandbox", kind, ("auto", "docker", "local"))
+    if sys.platform != "linux":
+        raise InfrastructureError("the sandboxes need Linux; on Windows, use WSL 2")
+    setup = Setup(language=language, gpu=gpu_uuid is not None, limits=limits, private=_private_folders())
+    if kind == "auto":
+        with _choosing:
+            if setup.gpu not in _chosen:
+                sandbox = _open_best(setup, gpu_uuid)
+                _chosen[setup.gpu] = sandbox.kind
+                return sandbox
+        kind = _chosen[setup.gpu]
+    return _open(kind, setup, gpu_uuid)
+
+
+def _open_best(setup: Setup, gpu_uuid: str | None) -> Sandbox:
+    try:
+        with closing(engine.connect()) as client:
+            if setup.gpu and not engine.passes_gpus(client):
+                raise InfrastructureError(engine.NO_GPU_SUPPORT)
+        sandbox = _open("docker", setup, gpu_uuid)
+    except InfrastructureError as error:
+        say_once(logging.INFO, f"using the local sandbox ({error})")
+        return _open("local", setup, gpu_uuid)
+    say_once(logging.INFO, "using the docker sandbox")
+    return sandbox
+
+
+def _open(kind: SandboxKind, setup: Setup, gpu_uuid: str | None) -> Sandbox:
     if kind == "docker":
-        raise InfrastructureError("the docker sandbox is not available")
-    setup = Setup(
-        language=language, gpu=bool(gpu_uuid), limits=limits, private=(os.getcwd(), os.path.expanduser("~"))
-    )
-    return WarmSandbox("local", partial(LocalHost, gpu_uuid), setup)
+        sandbox = WarmSandbox(kind, partial(ContainerHost, gpu_uuid, setup.limits), setup)
+    else:
+        sandbox = WarmSandbox(kind, partial(LocalHost, gpu_uuid), setup)
+    if sandbox.unconfined:
+        risks = describe_risks(sandbox.unconfined)
+        say_once(logging.WARNING, f"the {kind} sandbox is incomplete here: {risks}. See `kernelgym doctor`")
+    return sandbox
+
+
+def _private_folders() -> tuple[str, ...]:
+    folders = [os.path.expanduser("~")]
+    with suppress(OSError):
+        folders.append(os.getcwd())
+    return tuple(folders)

@@ -29,8 +29,6 @@ _PASSED_ON = (
 
 class LocalHost:
     def __init__(self, gpu_uuid: str | None) -> None:
-        if sys.platform != "linux":
-            raise InfrastructureError("the sandboxes need Linux; on Windows, use WSL 2")
         try:
             self._folder = tempfile.mkdtemp(prefix="kernelgym-")
         except OSError as error:
@@ -69,9 +67,11 @@ class LocalHost:
 
 
 def _environment(gpu_uuid: str | None) -> dict[str, str]:
-    # The judge's own search path gives the parent the same torch and Triton. The first entry is the
-    # script's folder or the working directory, which are the user's.
-    entries = sys.path if sys.flags.safe_path else sys.path[1:]
-    search = [os.path.abspath(entry) for entry in entries if entry] + [str(PACKAGE_DIR.parent)]
+    # The judge's own search path gives the parent the same torch, Triton and kernelgym. Its first entry is
+    # the script's folder or the working directory, whose modules could shadow the runner's.
+    home = str(PACKAGE_DIR.parent)
+    search = [*map(os.path.abspath, sys.path), home]
+    if search[0] != home and not sys.flags.safe_path:
+        del search[0]
     passed_on = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     return passed_on | runner_environment(gpu_uuid) | {"PYTHONPATH": os.pathsep.join(dict.fromkeys(search))}

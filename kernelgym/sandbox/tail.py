@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 KEPT_BYTES = 8 << 10
-_FINISH_S = 2.0
 
 
 class Tail:
@@ -16,9 +15,12 @@ class Tail:
         self._thread = threading.Thread(target=self._drain, args=(chunks,), name="kernelgym-log", daemon=True)
         self._thread.start()
 
-    def finish(self) -> str:
+    def is_open(self) -> bool:
+        return self._thread.is_alive()
+
+    def finish(self, wait_s: float = 2.0) -> str:
         """The text, once the writers have been ended."""
-        self._thread.join(_FINISH_S)
+        self._thread.join(wait_s)
         return self._kept.decode(errors="replace")
 
     def _drain(self, chunks: Iterable[bytes]) -> None:

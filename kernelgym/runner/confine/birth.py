@@ -2,18 +2,25 @@
 
 import json
 import os
+import resource
 import signal
 import socket
 import sys
 import tempfile
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from kernelgym.runner.confine import kernel
+from kernelgym.assets import PACKAGE_DIR
+from kernelgym.runner.confine import access, kernel, landlock, seccomp
 from kernelgym.sandbox.control import Mechanism, Setup, Start
 from kernelgym.wire import Channel
 
-_OPEN_FILES = 1024
+SHARED = "shared"
+"""The subfolder of the parent's in which `warm` may leave files for all children to read."""
+READY = b"ready"
+
 _FAILED = 70
 _SCRATCH_VARIABLES = {
     "HOME": "",
@@ -29,39 +36,41 @@ _SCRATCH_VARIABLES = {
 
 @dataclass(frozen=True)
 class Ends:
-    """A child's descriptors. It writes to `report` until it is ready, and closes it before any candidate runs."""
+    """A child's descriptors."""
 
     channel: int
     log: int
     report: int
+    """Tells the parent the missing mechanisms, then READY. Closed before any candidate runs."""
 
 
 class Nursery:
+    """Made once the parent is warm."""
+
     def __init__(self, setup: Setup, folder: str, control: int) -> None:
         self.setup = setup
         self.folder = folder
-        self._libraries_descriptors = _open_descriptors() - {control}
+        self._held_by_libraries = _open_descriptors() - {control}
+        self._landlock_abi = landlock.version()
+        shared = os.path.join(folder, SHARED)
+        self._readable = [*access.readable_paths(setup.private), os.path.realpath(shared)]
+        # A new interpreter finds the package through this link, since it may not list the checkout.
+        os.symlink(PACKAGE_DIR, os.path.join(shared, PACKAGE_DIR.name))
+        os.environ["PYTHONPATH"] = self._keep_readable([shared, *sys.path])
+        os.environ["PATH"] = self._keep_readable([os.path.dirname(sys.executable), *os.get_exec_path()])
 
     def fork(self, start: Start, scratch: str, ends: Ends) -> int:
         pid = os.fork()
         if pid:
             return pid
-        # The child never leaves this frame: the parent's objects above it own descriptors that are closed here.
+        # The child never leaves this frame: objects above it own descriptors that are closed here.
         status = _FAILED
         try:
             self._detach(scratch, ends)
             self._confine(start, scratch, ends.report)
-            arguments = [
-                self.setup.model_dump_json(),
-                start.model_dump_json(),
-                str(ends.channel),
-                str(ends.report),
-            ]
             if start.fresh:
-                os.set_inheritable(ends.channel, True)
-                os.set_inheritable(ends.report, True)
-                os.execv(sys.executable, [sys.executable, "-P", "-m", __name__, *arguments])
-            _live(*arguments)
+                _exec_fresh(self.setup, start, ends)
+            _live(self.setup, start, ends.channel, ends.report)
             status = 0
         except SystemExit as error:
             status = error.code if isinstance(error.code, int) else int(error.code is not None)
@@ -70,14 +79,19 @@ class Nursery:
         finally:
             os._exit(status & 0xFF)
 
+    def _keep_readable(self, folders: list[str]) -> str:
+        kept = [name for name in folders if any(map(Path(name).resolve().is_relative_to, self._readable))]
+        return os.pathsep.join(dict.fromkeys(kept))
+
     def _detach(self, scratch: str, ends: Ends) -> None:
         os.dup2(ends.log, 1)
         os.dup2(ends.log, 2)
         os.setsid()
         kernel.open_to_parent()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        for descriptor in _open_descriptors() - self._libraries_descriptors - {ends.channel, ends.report}:
+        for descriptor in _open_descriptors() - self._held_by_libraries - {ends.channel, ends.report}:
             os.close(descriptor)
+        os.set_inheritable(ends.channel, False)
         os.chdir(scratch)
         for name, place in _SCRATCH_VARIABLES.items():
             os.environ[name] = os.path.normpath(os.path.join(scratch, place))
@@ -85,35 +99,72 @@ class Nursery:
         sys.dont_write_bytecode = True
 
     def _confine(self, start: Start, scratch: str, report: int) -> None:
-        missing: list[Mechanism] = ["landlock", "seccomp"]
+        # If the machine runs out of memory before the watchdog looks, this is the process to kill.
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        _cap(resource.RLIMIT_FSIZE, self.setup.limits.scratch_bytes)
+        _cap(resource.RLIMIT_NOFILE, 1024)
+        _cap(resource.RLIMIT_CORE, 1)  # Unlike 0, this also keeps a dump from the system's crash reporter.
+        kernel.drop_privileges()
+        missing: list[Mechanism] = []
+        gate = None
+        if "landlock" not in start.without and self._landlock_abi:
+            landlock.restrict(access.grants(self._readable, scratch, self.setup.gpu), self._landlock_abi)
+        else:
+            missing.append("landlock")
+        if "seccomp" in start.without:
+            missing.append("seccomp")
+        else:
+            try:
+                gate = seccomp.install(self.setup.gpu)
+            except OSError:
+                if not start.probe:  # The probe found it working, and records will say so.
+                    raise
+                missing.append("seccomp")
         with socket.socket(fileno=os.dup(report)) as parent:
-            socket.send_fds(parent, [json.dumps(missing).encode()], [])
+            socket.send_fds(parent, [json.dumps(missing).encode()], [] if gate is None else [gate])
+        if gate is not None:
+            os.close(gate)
+
+
+def _cap(limit: int, value: int) -> None:
+    hard = resource.getrlimit(limit)[1]
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(limit, (value, value))
 
 
 def _open_descriptors() -> set[int]:
-    listed = [int(name) for name in os.listdir("/proc/self/fd")]
-    # The listing's own descriptor is among them, and is closed by now.
-    return {descriptor for descriptor in listed if os.path.lexists(f"/proc/self/fd/{descriptor}")}
+    # The listing's own descriptor is among the names, and is closed by the time they are checked.
+    return {int(name) for name in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{name}")}
 
 
-def _live(setup_json: str, start_json: str, channel: str, report: str) -> None:
+def _exec_fresh(setup: Setup, start: Start, ends: Ends) -> None:
+    """Confinement survives exec, and so covers any thread that the new interpreter's imports start."""
+    os.mkdir(SHARED)
+    os.set_inheritable(ends.channel, True)
+    os.set_inheritable(ends.report, True)
+    arguments = [setup.model_dump_json(), start.model_dump_json(), str(ends.channel), str(ends.report)]
+    os.execv(sys.executable, [sys.executable, "-B", "-P", "-m", __name__, *arguments])
+
+
+def _live(setup: Setup, start: Start, channel: int, report: int) -> None:
     from kernelgym.runner import child
 
-    setup, start = Setup.model_validate_json(setup_json), Start.model_validate_json(start_json)
+    if landlock.version() == 1:
+        landlock.emulate_moves()
     if start.fresh:
         child.warm(setup.language)
     if start.probe and setup.gpu:
         import torch
 
         (torch.ones(1, device="cuda") + 1).item()
-    os.write(int(report), READY)
-    os.close(int(report))
+    os.write(report, READY)
+    os.close(report)
     if not start.probe:
-        child.serve(Channel(socket.socket(fileno=int(channel))))
+        child.serve(Channel(socket.socket(fileno=channel)))
 
-
-READY = b"ready"
 
 if __name__ == "__main__":
-    _live(*sys.argv[1:])
+    _, _setup, _start, _channel, _report = sys.argv
+    _live(Setup.model_validate_json(_setup), Start.model_validate_json(_start), int(_channel), int(_report))
     os._exit(0)

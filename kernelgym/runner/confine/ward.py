@@ -9,20 +9,22 @@ import socket
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
-from kernelgym.runner.confine import census
+from kernelgym.runner.confine import census, gate
 from kernelgym.runner.confine.birth import READY, Ends, Nursery
+from kernelgym.sandbox.base import Excess
 from kernelgym.sandbox.control import Start
 from kernelgym.sandbox.scratch import remove_tree, tree_exceeds
 from kernelgym.wire import Channel, PeerClosed
 
-_STOP_S = 5.0
+_STOP_S = 1.0
 
 
 class Ward:
-    """The child leads a process group that nothing can leave. It is reaped last, so the group's id stays its own."""
+    """The child leads a process group. Only `end` reaps it, so until then the group's id is its own."""
 
     def __init__(
         self, nursery: Nursery, events: selectors.BaseSelector, channel: int, log: int, leash: int
@@ -30,42 +32,37 @@ class Ward:
         self.ended = False
         self._limits = nursery.setup.limits
         self._events = events
-        self._watched: set[int] = set()
-        self._leash = Channel(socket.socket(fileno=os.dup(leash)))
+        self._cleanup = ExitStack()
+        self._leash = Channel(self._cleanup.enter_context(socket.socket(fileno=leash)))
         self._missing: list[str] | None = None
-        self._exceeded: str | None = None
-        self._dead = False
-        self._paused = False
-        self._gate: int | None = None
+        self._exceeded: Excess | None = None
+        self._killed = False
+        self._known_alone = False
         self._oom_kills = census.oom_kills()
         self._scratch = tempfile.mkdtemp(prefix="", dir=nursery.folder)
         start = Start.model_validate(self._leash.receive()[0])
         report, far_report = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._report = self._cleanup.enter_context(report)
         with far_report:
             self._pid = nursery.fork(start, self._scratch, Ends(channel, log, far_report.fileno()))
         os.close(channel)
         os.close(log)
-        self._report = report
-        self._switch: tuple[int, ...] = ()
-        self._watch(os.dup(report.fileno()), self._hear_child)
+        self._watch(report.fileno(), self._hear_child)
         self._watch(leash, self._hear_judge)
 
-    @property
-    def needs_inspection(self) -> bool:
-        return not (self._dead or self._paused)
-
     def inspect(self) -> None:
-        if self._dead:
+        if self._killed:
             return
         if os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             # What it started may hold the channel open, and the judge would wait in vain.
             self._kill()
-        elif exceeded := census.excess(self._pid, self._scratch, self._limits):
+            return
+        if exceeded := census.excess(self._members(), self._scratch, self._limits):
             self._kill(exceeded)
 
-    def end(self) -> dict[str, Any]:
+    def end(self, tell_judge: bool = False) -> None:
         if self.ended:
-            return {}
+            return
         self.ended = True
         was_running = not census.is_exiting(self._pid)
         self._kill()
@@ -81,49 +78,63 @@ class Ward:
         if not self._exceeded and tree_exceeds(self._scratch, self._limits.scratch_bytes):
             self._exceeded = "scratch"
         remove_tree(self._scratch)
-        for descriptor in list(self._watched):
-            self._unwatch(descriptor)
-        for descriptor in self._switch:
-            os.close(descriptor)
-        self._report.close()
-        return {"status": status, "exceeded": self._exceeded}
+        if tell_judge:
+            self._answer({"status": status, "exceeded": self._exceeded})
+        self._cleanup.close()
 
-    def _hear_child(self, watched: int) -> None:
+    def _hear_child(self) -> None:
         message, descriptors, _, _ = socket.recv_fds(self._report, 1024, 1)
-        if message and message != READY:
-            self._missing = json.loads(message)
-            self._switch = _dead_mans_switch(self._pid)
+        if not message or message == READY:
+            self._unwatch(self._report.fileno())
+            self._answer({"missing": self._missing if message else None})
             return
-        self._unwatch(watched)
-        self._answer({"missing": self._missing if message else None})
+        self._missing = json.loads(message)
+        for descriptor in (*descriptors, *_dead_mans_switch(self._pid)):
+            self._cleanup.callback(os.close, descriptor)
+        for descriptor in descriptors:
+            self._known_alone = True
+            self._watch(descriptor, partial(self._hear_petition, descriptor))
 
-    def _hear_judge(self, _watched: int) -> None:
+    def _hear_petition(self, descriptor: int) -> None:
+        if gate.is_deserted(descriptor):
+            self._unwatch(descriptor)
+        elif petition := gate.receive(descriptor):
+            if petition.signal_to is not None:
+                granted = petition.signal_to > 0 and census.group_of(petition.signal_to) == self._pid
+            else:
+                self._known_alone = False
+                granted = len(self._members()) < self._limits.processes
+                if not granted:
+                    self._kill("processes")
+            gate.answer(descriptor, petition, granted)
+
+    def _hear_judge(self) -> None:
         try:
             order = self._leash.receive()[0]["do"]
         except PeerClosed:
             order = "end"
         if order == "end":
-            self._answer(self.end())
-            self._leash.close()
+            self.end(tell_judge=True)
             return
-        self._paused = order == "pause"
-        if self._paused:
+        if order == "pause":
             self._stop()
         else:
             self._signal(signal.SIGCONT)
         self._answer({})
 
     def _stop(self) -> None:
-        """Returns once the child has stopped, and not merely been told to."""
+        """Returns once the group has stopped, and not merely been told to."""
         self._signal(signal.SIGSTOP)
-        deadline = time.monotonic() + _STOP_S
-        flags = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT
-        while not os.waitid(os.P_PID, self._pid, flags) and time.monotonic() < deadline:
+        pids, deadline = self._members(), time.monotonic() + _STOP_S
+        while any(map(census.is_running, pids)) and time.monotonic() < deadline:
             time.sleep(1e-4)
 
-    def _kill(self, exceeded: str | None = None) -> None:
+    def _members(self) -> list[int]:
+        return [self._pid] if self._known_alone else census.members(self._pid)
+
+    def _kill(self, exceeded: Excess | None = None) -> None:
         self._exceeded = self._exceeded or exceeded
-        self._dead = True
+        self._killed = True
         self._signal(signal.SIGKILL)
 
     def _signal(self, number: int) -> None:
@@ -136,18 +147,17 @@ class Ward:
         with suppress(PeerClosed):
             self._leash.send(message)
 
-    def _watch(self, descriptor: int, handler: Callable[[int], None]) -> None:
-        self._watched.add(descriptor)
-        self._events.register(descriptor, selectors.EVENT_READ, lambda: handler(descriptor))
+    def _watch(self, descriptor: int, handler: Callable[[], None]) -> None:
+        self._events.register(descriptor, selectors.EVENT_READ, handler)
+        self._cleanup.callback(self._unwatch, descriptor)
 
     def _unwatch(self, descriptor: int) -> None:
-        self._watched.remove(descriptor)
-        self._events.unregister(descriptor)
-        os.close(descriptor)
+        with suppress(KeyError):
+            self._events.unregister(descriptor)
 
 
 def _dead_mans_switch(group: int) -> tuple[int, int]:
-    """A pipe whose closing makes the kernel kill the group, so that even `kill -9` of the parent leaves nothing."""
+    """A pipe whose closing makes the kernel kill the group: even `kill -9` of the parent leaves nothing."""
     ends = os.pipe()
     with suppress(OSError):
         for end in ends:
