@@ -1,0 +1,114 @@
+"""Turns whatever the compiler raises or prints into a short message with the candidate's own line."""
+
+import contextlib
+import io
+import linecache
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import triton
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from kernelgym.runner.backend import CompileFailure
+
+_MAX_MESSAGE = 900
+_TRITON_FOLDER = str(Path(triton.__file__).parent) + os.sep
+_DIAGNOSTIC = re.compile(r"^(?:(\S+?):(\d+):\d+: )?.*?\berror\s*: (.+)$", re.MULTILINE)
+
+
+class Unfit(CompileFailure):
+    """A failure after which autotuning tries the next config."""
+
+
+class Oversized(Unfit, OutOfResources):
+    """Also Triton's own error, which kernels catch to retry with smaller blocks."""
+
+    def __init__(self, kernel: str, arch: str, cause: OutOfResources) -> None:
+        OutOfResources.__init__(self, cause.required, cause.limit, cause.name)
+        unit = {"shared memory": "bytes of shared memory", "tensor memory": "columns of tensor memory"}
+        self._message = (
+            f"`{kernel}` needs {cause.required} {unit.get(cause.name, cause.name)} and {arch} allows "
+            f"{cause.limit}. Use smaller blocks, or a lower num_stages or num_warps."
+        )
+
+    def __str__(self) -> str:
+        return self._message
+
+
+def is_tritons(file: str) -> bool:
+    return file.startswith(_TRITON_FOLDER)
+
+
+def cite(file: str, line: int) -> str:
+    return f"{Path(file).name}, line {line}: {linecache.getline(file, line).strip()[:200]}"
+
+
+@contextlib.contextmanager
+def explained(kernel: str, arch: str, file: str) -> Iterator[io.StringIO]:
+    """Raises CompileFailure for a failure to compile `kernel` from `file`. Yields what the compiler prints."""
+    printed = io.StringIO()
+    with tempfile.TemporaryFile() as native, contextlib.redirect_stdout(printed):
+        # MLIR's diagnostics go straight to the descriptor.
+        stderr = os.dup(2)
+        os.dup2(native.fileno(), 2)
+        try:
+            yield printed
+        except (MemoryError, OSError, CompileFailure):
+            raise
+        except OutOfResources as error:
+            raise Oversized(kernel, arch, error) from None
+        except Exception as error:
+            native.seek(0)
+            reason = _reason(error, file, native.read(1 << 20).decode(errors="replace"))
+            skippable = isinstance(error, CompileTimeAssertionFailure | PTXASError)
+            message = f"`{kernel}` does not compile for {arch}: {reason}"
+            raise (Unfit if skippable else CompileFailure)(message) from None
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+
+
+def _reason(error: BaseException, file: str, diagnostics: str) -> str:
+    if isinstance(error, CompilationError):
+        return _front_end_reason(error, file)
+    found = _DIAGNOSTIC.findall(str(error) if isinstance(error, PTXASError) else diagnostics)
+    if not found:
+        return _shorten(f"{type(error).__name__}: {error}")
+    lines = [cite(path, int(line)) for path, line, _ in found if path == file]
+    return "\n  ".join([_shorten(found[-1 if isinstance(error, PTXASError) else 0][2]), *lines[:1]])
+
+
+def _front_end_reason(error: BaseException, file: str) -> str:
+    """An error in a called function comes wrapped once for each call."""
+    message, lines = "", []
+    cause: BaseException | None = error
+    while isinstance(cause, CompilationError):
+        message = cause.error_message or message
+        if line := _line_in_file(cause, file):
+            lines.append(cite(file, line))
+        error, cause = cause, cause.__cause__
+    if isinstance(error, CompileTimeAssertionFailure):
+        message = f"static assertion failed {message}"
+    # Triton passes some errors on as their repr.
+    message = re.sub(r"""^(\w+)\((['"])(.*)\2\)$""", r"\1: \3", message.strip(), flags=re.DOTALL)
+    message = _shorten(message.replace("\\n", " ") or repr(cause))
+    return "\n  ".join([message, *reversed(list(dict.fromkeys(lines))[-3:])])
+
+
+def _line_in_file(error: CompilationError, file: str) -> int | None:
+    """Triton counts from the function's `def`, and keeps only that function's text, dedented."""
+    if not error.src or not hasattr(error.node, "lineno"):
+        return None
+    function = [line.strip() for line in error.src.splitlines()]
+    lines = [line.strip() for line in linecache.getlines(file)]
+    starts = (at for at in reversed(range(len(lines))) if lines[at : at + len(function)] == function)
+    return next((start + error.node.lineno for start in starts), None)
+
+
+def _shorten(message: str) -> str:
+    message = message.strip()
+    return message if len(message) <= _MAX_MESSAGE else message[:_MAX_MESSAGE] + "..."
