@@ -4,6 +4,7 @@ Text is only ever selected, never repaired: the result is one or more stretches 
 endings as Python reads them and without the indentation of an enclosing Markdown list.
 """
 
+import keyword
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,13 +13,15 @@ from functools import cached_property
 from kernelgym.generate.outline import STRING_OR_COMMENT, Outline, is_finished, mask
 
 _PYTHON_TAGS = {"python", "python3", "py", "py3", "triton", "pytorch", "torch"}
-_END_TOKEN = re.compile(r"(?:<[|\uff5c][^<>\s]{1,40}[|\uff5c]>|</s>|<eos>|<end_of_turn>|</answer>)\Z")
+_TOKEN = r"<[|\uff5c][^<>\s]{1,40}[|\uff5c]>|</s>|<eos>|<end_of_turn>|</(?:answer|code|solution)>"
+_END_TOKEN = re.compile(_TOKEN)
+_FINAL_TOKEN = re.compile(rf"(?:{_TOKEN})\Z")
 _THINK = r"(?:think|thinking|thought|reasoning|seed:think)"
 _REASONING_TAG = re.compile(
     rf"(?P<open><{_THINK}>|\[THINK\]|<\|channel\|>analysis)"
     rf"|</{_THINK}>|\[/THINK\]|<\|channel\|>final<\|message\|>"
 )
-_FENCE = r"(?<![`~])(?P<fence>`{3,}|~{3,})(?![`~])(?P<info>[^`\n]{0,80})$"
+_FENCE = r"(?P<fence>`{3,}|^~{3,})(?P<info>.*)"
 _OPENING = re.compile(_FENCE, re.M)
 _OPENING_OR_PYTHON = re.compile(f"{_FENCE}|{STRING_OR_COMMENT}", re.M)
 _DEFINITION = re.compile(
@@ -28,7 +31,12 @@ _DEFINITION = re.compile(
 _STATEMENT = re.compile(
     r"[rbfu]?\"|[\w.]+(?:\(| *=)|(?:if|for|while|with|try|raise|assert|def|import|from)\b"
 )
-_PROSE = re.compile(r"^(?:[A-Z][a-z']*[,!.:]?(?: +[A-Za-z`*]|$)|\*\*\w|<answer>)", re.M)
+# Two names in a row are English, never Python.
+_WORD = rf"(?!(?:{'|'.join(keyword.kwlist)})\b)[A-Za-z`*]"
+_WORDS = re.compile(rf"\b{_WORD}[a-z]*,? {_WORD}[a-z]* {_WORD}|\b{_WORD}[a-z]* {_WORD}[a-z]*[,:.] ")
+_SENTENCE = re.compile(
+    rf"^(?:[A-Z][a-z']* +{_WORD}|[A-Z][a-z]+[,!.:](?: *$| +\w+ +{_WORD})|\*\*\w|<\w+>)", re.M
+)
 
 
 @dataclass
@@ -44,6 +52,15 @@ class _Block:
     def has_entry(self) -> bool:
         return "kernel" in self.outline.defines
 
+    @property
+    def uses_entry(self) -> bool:
+        return "kernel" in self.outline.needs | self.outline.imports
+
+    @property
+    def standing(self) -> tuple[bool, ...]:
+        """A program outranks a block that only imports, wraps or quotes its `kernel`."""
+        return not self.uses_entry, not self.outline.stub, bool(self.outline.functions)
+
 
 def extract_code(reply: str) -> str | None:
     """The candidate's source; None when the reply holds no program or was cut off inside it."""
@@ -51,7 +68,7 @@ def extract_code(reply: str) -> str | None:
     code = mask(text)
     if _starts_as_code(code) and not _OPENING.search(code) and not _REASONING_TAG.search(code):
         return _unfenced(text)
-    answer = _without_reasoning(text)
+    answer = without_reasoning(text)
     first_fence = _OPENING.search(answer)
     if first_fence is None:
         return _unfenced(answer)
@@ -69,18 +86,19 @@ def _without_end_tokens(text: str) -> str:
     while True:
         while end and text[end - 1].isspace():
             end -= 1
-        token = _END_TOKEN.search(text, max(0, end - 48), end)
+        token = _FINAL_TOKEN.search(text, max(0, end - 48), end)
         if token is None:
             return text[:kept]
         end = kept = token.start()
 
 
 def _starts_as_code(code: str) -> bool:
-    start = code.lstrip()
-    return bool(_DEFINITION.match(start) or _STATEMENT.match(start))
+    line = code.lstrip().partition("\n")[0]
+    return bool(_DEFINITION.match(line) or (_STATEMENT.match(line) and not _WORDS.search(line)))
 
 
-def _without_reasoning(text: str) -> str:
+def without_reasoning(text: str) -> str:
+    """What lies outside `<think>` tags and their kin."""
     kept: list[str] = []
     start: int | None = 0  # of the stretch of answer being read; None inside reasoning
     line_start = scanned = 0
@@ -109,20 +127,30 @@ def _is_quoted(text: str, tag: re.Match[str], line_start: int) -> bool:
 
 def _unfenced(text: str) -> str | None:
     """A source file whole, or a program without the prose around it."""
-    if not _starts_as_code(mask(text)):
-        first = _DEFINITION.search(text)
-        if first is None:
-            return None
-        if _PROSE.search(text, 0, first.start()):
-            text = text[first.start() :]
     code = mask(text)
-    definitions = [found.end() for found in _DEFINITION.finditer(code)]
-    if not definitions:
-        return text if _STATEMENT.match(code.lstrip().lstrip('"').lstrip()) else None
-    for prose in _PROSE.finditer(code, definitions[-1]):
-        if text.endswith("\n\n", 0, prose.start()):
-            return text[: prose.start() - 1]
-    return text
+    if _starts_as_code(code):
+        only_quotes = not _DEFINITION.search(code) and not _starts_as_code(code.replace('"', " "))
+        return None if only_quotes else _without_afterword(text)
+    first = _DEFINITION.search(text)
+    if first is None:
+        return None
+    # What is neither prose nor Python is a syntax error, which the judge must get to see.
+    foreword = text[: first.start()]
+    is_prose = _SENTENCE.search(foreword) or _WORDS.search(mask(foreword))
+    return _without_afterword(text[first.start() :] if is_prose else text)
+
+
+def _without_afterword(source: str) -> str:
+    """For a program that no closing fence ends."""
+    code = mask(source)
+    if token := _END_TOKEN.search(code):
+        source, code = source[: token.start()], code[: token.start()]
+    last_definition = max((found.end() for found in _DEFINITION.finditer(code)), default=len(code))
+    for sentence in _SENTENCE.finditer(source, last_definition):
+        # A line break inside a string is masked.
+        if code.endswith("\n\n", 0, sentence.start()):
+            return source[: sentence.start() - 1]
+    return source
 
 
 def _python_blocks(text: str) -> Iterator[_Block]:
@@ -132,7 +160,10 @@ def _python_blocks(text: str) -> Iterator[_Block]:
         before = text[max(text.rfind("\n", position, opening.start()) + 1, position) : opening.start()]
         tag = re.split(r"[\s:,]", opening["info"].strip(" {}.").lower())[0]
         tagged = tag in _PYTHON_TAGS or tag.endswith(".py")
-        if before.strip() and (opening["fence"][0] == "~" or " " in opening["info"].strip()) and not tagged:
+        mentioned = "`" in opening["info"] or (
+            before.strip() and " " in opening["info"].strip() and not tagged
+        )
+        if mentioned or tag in ("markdown", "md"):
             position = opening.end()
             continue
         closing = _closing(text, opening, skip_strings=strings_close and (tagged or not tag))
@@ -141,7 +172,7 @@ def _python_blocks(text: str) -> Iterator[_Block]:
             closing = _closing(text, opening, skip_strings=False)
         source = _dedent(text[start : closing.start() if closing else None].rstrip(" \t"))
         if source.strip() and (tagged or _is_python(source, tag)):
-            yield _Block(source, closed=closing is not None)
+            yield _Block(source if closing else _without_afterword(source), closed=closing is not None)
         if closing is None:
             return
         # A tagged fence opens the next block, even though this one was left open.
@@ -181,7 +212,7 @@ def _program(blocks: list[_Block]) -> str | None:
         if cut_off or not blocks or not blocks[-1].closed:
             return None
         return max((block.source for block in blocks), key=len)
-    main = max(entries, key=lambda index: (not blocks[index].outline.stub, index))
+    main = max(entries, key=lambda index: (blocks[index].standing, index))
     chosen = [blocks[index] for index in sorted(_with_needs(blocks, main))]
     last = cut_off or (blocks[-1] if not blocks[-1].closed and blocks[-1] is not chosen[-1] else None)
     if last and (blocks[main].outline.stub or _belongs_to(last, chosen)):
@@ -199,7 +230,7 @@ def _with_needs(blocks: list[_Block], main: int) -> set[int]:
     # The nearest earlier definition wins; failing that, the first later one.
     for index in [*range(len(blocks) - 1, main, -1), *range(main)]:
         outline = blocks[index].outline
-        if "kernel" not in outline.needs and not outline.stub:
+        if not blocks[index].uses_entry and not outline.stub:
             homes.update(dict.fromkeys(outline.defines, index))
     chosen, waiting, defined = {main}, [main], set(blocks[main].outline.defines)
     while waiting:

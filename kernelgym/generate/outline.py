@@ -21,6 +21,7 @@ _IMPORT = re.compile(r"^(?:from +[\w.]+ +)?import +(\([^()]*\)|.*)", re.M)
 _ASSIGNED = re.compile(r"^(\w[\w, ]*)(?::[^=\n]*)?=(?!=)", re.M)
 _LOCAL = re.compile(r"^[ \t]+(\w[\w, ]*)=(?!=)|^def +\w+\(([^()]*)", re.M)
 _STUB = re.compile(r"^def +kernel\([^()]*\)[^:\n]*(?::[\s\"]*(?:(?:\.\.\.|pass)\s*)?)?\Z", re.M)
+_ELLIPSIS = re.compile(r"^[ \t]+\.\.\. *$", re.M)
 _UNFINISHED_ENDINGS = tuple(":,=+-*/\\.&|<>%")
 
 
@@ -33,25 +34,26 @@ def mask(source: str) -> str:
 class Outline:
     functions: frozenset[str]
     """Top-level functions and classes."""
+    imports: frozenset[str]
     defines: frozenset[str]
     """All top-level names."""
     needs: frozenset[str]
     """Names used but bound nowhere; keywords and built-ins are among them."""
     stub: bool
-    """It only quotes `kernel`'s signature."""
+    """It only quotes `kernel`, leaving out its body or part of it."""
 
     @classmethod
     def of(cls, source: str) -> "Outline":
         code = mask(source)
         functions = frozenset(_FUNCTION.findall(code))
-        defines = set(functions).union(_NAME.findall(" ".join(_ASSIGNED.findall(code))))
-        for clause in _IMPORT.findall(code):
-            for item in clause.strip("()").split(","):
-                defines.update(_NAME.findall(item)[-1:])
+        items = (item for clause in _IMPORT.findall(code) for item in clause.split(","))
+        imports = frozenset(name for item in items for name in _NAME.findall(item)[-1:])
+        defines = functions.union(imports, _NAME.findall(" ".join(_ASSIGNED.findall(code))))
         local = _NAME.findall(" ".join(map(" ".join, _LOCAL.findall(code))))
         needs = frozenset(_NAME.findall(code)).difference(defines, local)
-        stub = functions == {"kernel"} and _STUB.match(code, code.rfind("\ndef ") + 1) is not None
-        return cls(functions, frozenset(defines), needs, stub)
+        last = code.rfind("\ndef ") + 1
+        stub = functions == {"kernel"} and bool(_STUB.match(code, last) or _ELLIPSIS.search(code, last))
+        return cls(functions, imports, defines, needs, stub)
 
 
 def is_finished(source: str) -> bool:

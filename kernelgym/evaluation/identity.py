@@ -1,0 +1,101 @@
+"""What makes a run the run that it is: `run.json`, and whether a command may go on with an earlier one."""
+
+import contextlib
+import platform
+import re
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+
+from kernelgym import __version__
+from kernelgym.errors import UsageError
+from kernelgym.schema.run import Environment, Run, RunSettings
+
+RESULTS_DIR = Path("results")
+SETTLED_LATER = frozenset({"sandbox", "device", "arch", "timeout_s", "prompts_hash"})
+"""The settings that are known only once the sandbox is open."""
+_IN_WORDS = {"suite_hash": "the suite's tasks", "prompts_hash": "the prompts"}
+
+
+def default_folder(settings: RunSettings) -> Path:
+    """A new one each time: resuming is asked for with `--out`."""
+    model = re.sub(r"[^\w.]+", "-", re.split("[:/]", settings.model.rstrip("/"), maxsplit=1)[-1]).strip("-.")
+    stem = f"{model[-60:] or 'run'}-{settings.suite}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
+    folder, number = RESULTS_DIR / stem, 1
+    while folder.exists():
+        number += 1
+        folder = RESULTS_DIR / f"{stem}-{number}"
+    return folder
+
+
+def describe_environment(device: str | None, device_name: str) -> Environment:
+    """`device` is None for a run that only generates, to which torch does not matter."""
+    versions = {"kernelgym": __version__, "python": platform.python_version()}
+    for package in ("torch", "triton") if device else ():
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    if device == "cuda":
+        versions |= _gpu_versions()
+    return Environment(
+        versions=versions, device_name=device_name, platform=f"{platform.system()} {platform.machine()}"
+    )
+
+
+def _gpu_versions() -> dict[str, str]:
+    import pynvml
+    import torch
+
+    versions = {"cuda": torch.version.cuda} if torch.version.cuda else {}
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        try:
+            versions["driver"] = pynvml.nvmlSystemGetDriverVersion()
+        finally:
+            pynvml.nvmlShutdown()
+    return versions
+
+
+def check_same_settings(folder: Path, earlier: RunSettings, now: RunSettings, *, generate_only: bool) -> None:
+    """Compares what is known before a sandbox is opened."""
+    if generate_only and earlier.sandbox:
+        raise UsageError(f"{folder} holds a scored run: leave out --generate-only, or choose another --out")
+    if not generate_only and not earlier.sandbox:
+        raise UsageError(
+            f"{folder} holds a --generate-only run: score it with --model dir:{folder} and another --out"
+        )
+    _refuse(folder, *(settings.model_dump(exclude=set(SETTLED_LATER)) for settings in (earlier, now)))
+
+
+def check_same_run(folder: Path, earlier: Run, now: Run) -> None:
+    """Verdicts from another device or compiler would pass for those of the one in `run.json`."""
+    _refuse(folder, *map(_binding_facts, (earlier, now)))
+
+
+def _binding_facts(run: Run) -> dict[str, object]:
+    return {
+        "device_name": run.environment.device_name,
+        **run.settings.model_dump(),
+        **{name: run.environment.versions.get(name) for name in ("kernelgym", "torch", "triton")},
+        "the number of tasks": len(run.tasks),
+        "unavailable": run.unavailable,
+    }
+
+
+def _refuse(folder: Path, earlier: dict[str, object], now: dict[str, object]) -> None:
+    differences = [
+        f"{_IN_WORDS[name]} have changed"
+        if name in _IN_WORDS
+        else f"{name} was {_spell(was)}, now {_spell(now[name])}"
+        for name, was in earlier.items()
+        if was != now[name]
+    ]
+    if differences:
+        raise UsageError(
+            f"cannot resume {folder}: {'; '.join(differences)}. Choose another --out for a new run"
+        )
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, tuple):
+        value = " ".join(value)
+    return "not set" if value in (None, "") else str(value)

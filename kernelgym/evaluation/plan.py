@@ -1,0 +1,187 @@
+"""Turns what the user asked for into what a run will do, refusing bad input before anything costs money."""
+
+import hashlib
+import math
+import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from kernelgym.errors import UsageError
+from kernelgym.evaluation.models import URL_VARIABLES, ModelName, connect, parse_model, settle_sampling
+from kernelgym.evaluation.saved import SUFFIXES, SavedKernels, SavedRun
+from kernelgym.generate.model import Baseline, Model
+from kernelgym.generate.prompt import Prompts
+from kernelgym.generate.providers.base import Sampling
+from kernelgym.generate.providers.endpoint import Endpoint, find_endpoint
+from kernelgym.results.read import RUN_FILE
+from kernelgym.results.text import count
+from kernelgym.schema.base import Language
+from kernelgym.schema.options import JudgeOptions
+from kernelgym.schema.run import RunSettings
+from kernelgym.schema.task import Task
+from kernelgym.tasks.suite import load_suite
+
+Notify = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Asked:
+    """None leaves a choice to the saved run that `dir:` names, or else to the default."""
+
+    model: str
+    suite: str | None = None
+    task_globs: tuple[str, ...] = ()
+    language: Language | None = None
+    samples: int | None = None
+    turns: int | None = None
+    base_url: str | None = None
+    sampling: Sampling = Sampling()  # noqa: RUF009 (frozen)
+    prompts: Path | None = None
+    judge: JudgeOptions = JudgeOptions()  # noqa: RUF009 (frozen)
+    """But for its language."""
+    generate_only: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: RunSettings
+    """What the sandbox and the prompts settle is not in them yet."""
+    tasks: list[Task]
+    prompts: Prompts
+    name: ModelName
+    endpoint: Endpoint
+    offline_model: Model | None
+    """None for a model behind an API, which needs its key."""
+
+    def open_model(self) -> Model:
+        settings = self.settings
+        sampling = Sampling(settings.temperature, settings.max_tokens, settings.reasoning_effort)
+        return self.offline_model or connect(self.name, self.endpoint, sampling)
+
+    def first_prompts(self, gpu: str | None = None) -> dict[str, str]:
+        arch = next(iter(self.settings.arch), None)
+        return {
+            task.id: self.prompts.task(task, self.settings.language, arch=arch, gpu=gpu)
+            for task in self.tasks
+        }
+
+    def prompts_hash(self, first_prompts: dict[str, str]) -> str | None:
+        if not self.name.is_api:
+            return None
+        later = self.prompts.feedback_source() if self.settings.turns > 1 else ""
+        return hashlib.sha256("\0".join([*first_prompts.values(), later]).encode()).hexdigest()[:16]
+
+
+def make_plan(asked: Asked, notify: Notify) -> Plan:
+    name = parse_model(asked.model)
+    _check_numbers(asked)
+    folder = _source_folder(name)
+    saved_run = SavedRun(folder) if folder and os.path.exists(folder / RUN_FILE) else None
+    if asked.suite is not None:
+        suite = load_suite(asked.suite)
+    elif saved_run:
+        suite = load_suite(saved_run.run.settings.suite)
+    else:
+        raise UsageError("--suite is missing: give smoke, aten or a folder of tasks")
+    tasks = suite.select(asked.task_globs)
+    endpoint = find_endpoint(asked.base_url, URL_VARIABLES[name.kind]) if name.is_api else Endpoint()
+    settings = RunSettings(
+        model=str(name),
+        suite=suite.name,
+        suite_hash=suite.hash,
+        task_globs=tuple(sorted(set(asked.task_globs))),
+        language=asked.language or "triton",
+        samples=asked.samples or 1,
+        turns=asked.turns or 1,
+        base_url=endpoint.public_url,
+        arch=asked.judge.arch,
+        effort=asked.judge.effort,
+        **asdict(settle_sampling(name, asked.sampling)),
+    )
+    if not name.is_api and (asked.base_url or asked.prompts or asked.sampling != Sampling()):
+        notify(f"{name} reads no prompt and sends no request, so the flags that shape them have no effect")
+    plan = Plan(settings, tasks, Prompts(asked.prompts), name, endpoint, None)
+    if saved_run:
+        plan = _replaying(plan, saved_run, asked)
+    elif folder:
+        plan = _reading_kernels(plan, SavedKernels(folder, suite), asked, notify)
+    elif not name.is_api:
+        plan = replace(plan, offline_model=Baseline(settings.language))
+    if plan.settings.turns > 1:
+        if asked.generate_only:
+            raise UsageError("--generate-only cannot take more than one turn: later turns answer the judge")
+        plan.prompts.check_feedback()
+    return plan
+
+
+def _check_numbers(asked: Asked) -> None:
+    if (temperature := asked.sampling.temperature) is not None and not 0 <= temperature < math.inf:
+        raise UsageError(f"--temperature must be a number from 0 up, not {temperature}")
+    positive = {
+        "--samples": asked.samples,
+        "--turns": asked.turns,
+        "--max-tokens": asked.sampling.max_tokens,
+        "--timeout": asked.judge.timeout_s,
+    }
+    for flag, number in positive.items():
+        if number is not None and not 0 < number < math.inf:
+            raise UsageError(f"{flag} must be above 0, not {number}")
+
+
+def _source_folder(name: ModelName) -> Path | None:
+    if name.kind != "dir":
+        return None
+    folder = Path(os.path.expanduser(name.name))
+    if not os.path.isdir(folder):
+        raise UsageError(f"{name}: there is no such folder")
+    return folder
+
+
+def _replaying(plan: Plan, source: SavedRun, asked: Asked) -> Plan:
+    """The run keeps the name and the settings of the model that wrote the replies."""
+    earlier = source.run.settings
+    if asked.language not in (None, earlier.language):
+        raise UsageError(
+            f"--language is {asked.language}, but {source.folder} holds {earlier.language} replies"
+        )
+    for flag, wanted, saved in [
+        ("samples", asked.samples, earlier.samples),
+        ("turns", asked.turns, earlier.turns),
+    ]:
+        if wanted and wanted > saved:
+            raise UsageError(f"--{flag} is {wanted}, but the run in {source.folder} has only {saved}")
+    answered = {task.id for task in source.run.tasks}
+    tasks = [task for task in plan.tasks if task.id in answered]
+    if not tasks:
+        raise UsageError(f"the run in {source.folder} has none of the tasks asked for")
+    kept = {"model", "language", "base_url", "temperature", "max_tokens", "reasoning_effort", "prompts_hash"}
+    settings = plan.settings.model_copy(
+        update={
+            **earlier.model_dump(include=kept),
+            "task_globs": plan.settings.task_globs or earlier.task_globs,
+            "samples": asked.samples or earlier.samples,
+            "turns": asked.turns or earlier.turns,
+            "arch": plan.settings.arch or earlier.arch,
+            "replies_from": source.origin,
+        }
+    )
+    return replace(plan, settings=settings, tasks=tasks, offline_model=source)
+
+
+def _reading_kernels(plan: Plan, source: SavedKernels, asked: Asked, notify: Notify) -> Plan:
+    found = [len(source.by_task.get(task.id, ())) for task in plan.tasks]
+    if not any(found):
+        why = f" ({source.skipped[0]})" if source.skipped else ""
+        layout = f"name them TASK.py or TASK/ANYTHING.py, ending in {', '.join(SUFFIXES)}"
+        raise UsageError(f"{plan.name} holds no kernel for the tasks asked for{why}: {layout}")
+    if plan.settings.turns > 1:
+        raise UsageError(f"--turns needs a model that can answer feedback, and {plan.name} holds only files")
+    if source.skipped:
+        notify(f"Skipping {count(len(source.skipped), 'name')} in {plan.name}, such as {source.skipped[0]}")
+    samples = asked.samples or max(found)
+    if short := sum(number < samples for number in found):
+        lack = "no file" if samples == 1 else f"fewer than {samples} files"
+        notify(f"{short} of {count(len(found), 'task')} have {lack}; each missing file counts as no_code")
+    settings = plan.settings.model_copy(update={"samples": samples, "replies_from": source.origin})
+    return replace(plan, settings=settings, offline_model=source)

@@ -1,0 +1,143 @@
+"""Carries out a plan in a folder, checking what is cheap before it starts what is slow."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernelgym.errors import KernelgymError, UsageError
+from kernelgym.evaluation.identity import check_same_run, check_same_settings, describe_environment
+from kernelgym.evaluation.pipeline import Observer, Pipeline, Tally
+from kernelgym.evaluation.plan import Asked, Plan
+from kernelgym.generate.episode import Episode
+from kernelgym.generate.model import Request
+from kernelgym.generate.providers.base import ApiModel
+from kernelgym.results.setup import model_label
+from kernelgym.results.store import RunStore, begun_run, read_entries
+from kernelgym.results.text import count
+from kernelgym.schema.reply import SavedReply
+from kernelgym.schema.run import Run, RunTask
+from kernelgym.tasks.suite import task_hash
+
+if TYPE_CHECKING:
+    from kernelgym.gym import Gym
+
+
+@dataclass(frozen=True)
+class Outcome:
+    tally: Tally
+    interrupted: bool
+    halted_by: KernelgymError | None
+
+
+def count_requests(plan: Plan, asked: Asked, folder: Path) -> int:
+    """How many are still to be made, if the plan may run in `folder`. Changes nothing."""
+    each = plan.settings.samples * plan.settings.turns
+    if (earlier := begun_run(folder)) is None:
+        return len(plan.tasks) * each
+    check_same_settings(folder, earlier.settings, plan.settings, generate_only=asked.generate_only)
+    return len(earlier.tasks) * each - len(read_entries(folder, SavedReply))
+
+
+def evaluate(plan: Plan, asked: Asked, folder: Path, concurrency: int, observer: Observer) -> Outcome:
+    model = plan.open_model()
+    with contextlib.ExitStack() as stack:
+        store = stack.enter_context(RunStore(folder))
+        earlier = begun_run(folder)
+        if count_requests(plan, asked, folder) and isinstance(model, ApiModel):
+            model.check_reachable()
+
+        gym, unavailable = None, ()
+        if not asked.generate_only:
+            gym = stack.enter_context(_open_gym(plan, asked))
+            plan, unavailable = _without_unavailable(plan)
+        prompts = plan.first_prompts(gym.device_name if gym and gym.device == "cuda" else None)
+        if gym:
+            gym.start()
+        run = _describe_run(plan, gym, prompts).model_copy(
+            update={"unavailable": unavailable, "concurrency": concurrency}
+        )
+        if earlier:
+            check_same_run(folder, earlier, run)
+            store.resume()
+        else:
+            store.begin(run)
+        observer.notice(_headline(run, folder, resuming=earlier is not None))
+
+        pipeline = Pipeline(model, run.settings.model, gym, store, observer)
+        episodes = (
+            Request(task, sample, Episode.start(plan.prompts, prompts[task.id], run.settings.turns))
+            for sample in range(run.settings.samples)
+            for task in plan.tasks
+        )
+        with _on_stop_signals(pipeline.interrupt):
+            pipeline.run(episodes, concurrency)
+            stack.close()
+    return Outcome(pipeline.tally, bool(pipeline.interrupts), pipeline.halted_by)
+
+
+def _open_gym(plan: Plan, asked: Asked) -> "Gym":
+    from kernelgym.gym import Gym
+
+    return Gym(
+        language=plan.settings.language,
+        sandbox=asked.judge.sandbox,
+        device=asked.judge.device,
+        arch=plan.settings.arch,
+        timeout=asked.judge.timeout_s,
+        effort=asked.judge.effort,
+    )
+
+
+def _without_unavailable(plan: Plan) -> tuple[Plan, tuple[str, ...]]:
+    from kernelgym.tasks.ops import resolve_op
+
+    unavailable = tuple(task.id for task in plan.tasks if resolve_op(task.id) is None)
+    if len(unavailable) == len(plan.tasks):
+        raise UsageError(f"the installed torch has none of the tasks asked for, such as {unavailable[0]}")
+    return replace(plan, tasks=[task for task in plan.tasks if task.id not in unavailable]), unavailable
+
+
+def _describe_run(plan: Plan, gym: "Gym | None", prompts: dict[str, str]) -> Run:
+    settled: dict[str, object] = {"prompts_hash": plan.prompts_hash(prompts) or plan.settings.prompts_hash}
+    if gym:
+        options = gym.options
+        settled |= {
+            "sandbox": gym.sandbox,
+            "device": gym.device,
+            "arch": options.arch,
+            "timeout_s": options.timeout_s,
+        }
+    return Run(
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        settings=plan.settings.model_copy(update=settled),
+        environment=describe_environment(gym.device, gym.device_name)
+        if gym
+        else describe_environment(None, ""),
+        tasks=tuple(
+            RunTask(id=task.id, family=task.family, direction=task.direction, hash=task_hash(task))
+            for task in plan.tasks
+        ),
+    )
+
+
+def _headline(run: Run, folder: Path, *, resuming: bool) -> str:
+    settings = run.settings
+    where = f"{settings.sandbox} sandbox on {settings.device}" if settings.sandbox else "generating only"
+    what = f"{model_label(settings.model)}, {count(len(run.tasks), 'task')} of {settings.suite}"
+    return f"{'Resuming' if resuming else 'Writing to'} {folder}: {what}, {where}"
+
+
+@contextlib.contextmanager
+def _on_stop_signals(handler: Callable[[], None]) -> Iterator[None]:
+    stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, lambda *_: handler()) for number in stops}
+    try:
+        yield
+    finally:
+        for number, restored in previous.items():
+            signal.signal(number, restored)

@@ -1,0 +1,120 @@
+"""`dir:PATH`: the replies of an earlier run, or a folder of saved kernels, in the place of a model."""
+
+import codecs
+import hashlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from kernelgym.errors import InfrastructureError, UsageError
+from kernelgym.generate.model import Model, Request
+from kernelgym.generate.outline import Outline
+from kernelgym.results.attempt import AttemptKey
+from kernelgym.results.read import read_run_file
+from kernelgym.results.store import read_entries
+from kernelgym.schema.options import MAX_REPLY_BYTES
+from kernelgym.schema.reply import Reply, SavedReply
+from kernelgym.tasks.suite import Suite
+
+SUFFIXES = (".py", ".md", ".txt")
+_BACKENDBENCH_FILES = "*_implementation*.py"
+
+
+class SavedRun(Model):
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.run = read_run_file(folder)
+        self.origin = f"{folder.resolve().name} (started {self.run.started})"
+        self._replies = read_entries(folder, SavedReply)
+        if not self._replies:
+            raise UsageError(f"the run in {folder} has no replies")
+
+    def reply(self, request: Request) -> Reply:
+        key = AttemptKey(request.task.id, request.sample, request.episode.turn)
+        if key not in self._replies:
+            # The model was never heard, which is not the same as writing no code.
+            raise InfrastructureError(
+                f"the run in {self.folder.name} has no reply to this attempt; finish it"
+            )
+        return self._replies[key]
+
+
+class SavedKernels(Model):
+    """`TASK.py` is a sample of that task, and so is each file in a folder `TASK/`."""
+
+    def __init__(self, folder: Path, suite: Suite) -> None:
+        self.by_task: dict[str, list[str]] = {}
+        self.skipped: list[str] = []
+        """Why each entry that is not used is not."""
+        for entry in _listing(folder):
+            try:
+                task_ids = _tasks_named_by(entry, suite)
+            except UsageError as error:
+                self.skipped.append(f"{entry.name}: {error}")
+                continue
+            texts = list(_samples_in(entry))
+            for task_id in task_ids if texts else ():
+                self.by_task.setdefault(task_id, []).extend(texts)
+        digest = hashlib.sha256(repr(sorted(self.by_task.items())).encode()).hexdigest()[:16]
+        self.origin = f"{folder.resolve().name} (contents {digest})"
+
+    def reply(self, request: Request) -> Reply:
+        texts = self.by_task.get(request.task.id, [])
+        return Reply(reply=texts[request.sample] if request.sample < len(texts) else "")
+
+
+def _listing(folder: Path) -> list[Path]:
+    """In natural order, so that `v10` follows `v9`."""
+    try:
+        entries = [
+            entry
+            for entry in folder.iterdir()
+            if not entry.name.startswith(".")
+            and entry.stem.lower() not in ("readme", "__init__", "__pycache__")
+            and (entry.is_dir() or (entry.suffix.lower() in SUFFIXES and entry.is_file()))
+        ]
+    except OSError as error:
+        raise UsageError(f"cannot read {folder}: {error.strerror}") from None
+    return sorted(entries, key=lambda entry: re.sub(r"\d+", lambda digits: digits[0].zfill(20), entry.name))
+
+
+def _tasks_named_by(entry: Path, suite: Suite) -> list[str]:
+    name = entry.name if entry.is_dir() else entry.stem
+    if entry.is_dir() and any(entry.glob(_BACKENDBENCH_FILES)):
+        # BackendBench's folder is `add__Tensor` for one overload, or `add` for all of them.
+        names = {task_id: task_id.split(".")[1:] for task_id in suite.ids}
+        if found := [
+            task_id for task_id, (op, overload) in names.items() if name in (op, f"{op}__{overload}")
+        ]:
+            return found
+    return [suite.task(name).id]
+
+
+def _samples_in(entry: Path) -> Iterator[str]:
+    if not entry.is_dir():
+        yield _read(entry)
+        return
+    files = [path for path in _listing(entry) if path.is_file()]
+    versions = [path for path in files if path.match(_BACKENDBENCH_FILES)]
+    for path in versions or files:
+        yield _with_entry_point(_read(path), f"{entry.name}_kernel_impl") if versions else _read(path)
+
+
+def _with_entry_point(source: str, name: str) -> str:
+    defined = Outline.of(source).defines
+    return f"{source}\nkernel = {name}\n" if name in defined and "kernel" not in defined else source
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            # Enough for the judge to see that it is over the limit.
+            raw = file.read(2 * MAX_REPLY_BYTES + 4)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16", "replace")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", "replace")

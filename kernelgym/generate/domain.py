@@ -1,0 +1,121 @@
+"""Sums up a task's cases in a line for each parameter, however many cases there are."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from kernelgym.schema.task import Argument, Case, Parameter, Task, TensorSpec
+from kernelgym.tasks.describe import describe_argument, describe_case
+
+MAX_LISTED = 12
+_NORMAL_REACH = 5
+"""Standard deviations."""
+
+
+@dataclass(frozen=True)
+class Domain:
+    dtypes: list[str]
+    parameters: dict[str, str]
+    """What each parameter ranges over."""
+    examples: list[str]
+
+
+def describe_domain(task: Task) -> Domain:
+    cases = (*task.cases, *task.timed, *task.timed_small)
+    examples = [task.cases[0], *[case for case in task.cases[1:] if case.kind == "broadcast"][:1]]
+    return Domain(
+        dtypes=_distinct(dtype for case in cases for dtype in case.dtypes or task.dtypes),
+        parameters={parameter.name: _describe_parameter(parameter, cases) for parameter in task.parameters},
+        examples=[describe_case(task, case, (case.dtypes or task.dtypes)[0]) for case in examples],
+    )
+
+
+def describe_calls(task: Task, cases: Iterable[Case]) -> list[str]:
+    return [describe_case(task, case, dtype) for case in cases for dtype in case.dtypes or task.dtypes]
+
+
+def _describe_parameter(parameter: Parameter, cases: Sequence[Case]) -> str:
+    given = [case.args[parameter.name] for case in cases if parameter.name in case.args]
+    lists = [value for value in given if isinstance(value, list) and _tensors_in(value)]
+    plain = [describe_argument(value, "") for value in given if not _tensors_in(value)]
+    if len(given) < len(cases) and parameter.default is not None:
+        plain.insert(0, parameter.default)
+    values = _listed(plain)
+    tensors = [tensor for value in given for tensor in _tensors_in(value)]
+    if not tensors:
+        return values
+    subject = "a tensor"
+    if lists:
+        subject = f"a list of {_span(map(len, lists))} tensors"
+        if any(item is None for items in lists for item in items):
+            subject += " or Nones"
+    text = "; ".join(filter(None, [subject + _dtypes(tensors), *_shapes(tensors), _values(tensors)]))
+    return f"{text}. Also, in its place: {values}" if values else text
+
+
+def _tensors_in(value: Argument) -> list[TensorSpec]:
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, TensorSpec)]
+
+
+def _dtypes(tensors: list[TensorSpec]) -> str:
+    if not any(tensor.dtype for tensor in tensors):
+        return ""
+    return f" in {' or '.join(_distinct(tensor.dtype or 'that dtype' for tensor in tensors))}"
+
+
+def _shapes(tensors: list[TensorSpec]) -> list[str]:
+    sizes = [size for tensor in tensors for size in tensor.shape]
+    shapes = f"rank {_span(len(tensor.shape) for tensor in tensors)}"
+    if sizes:
+        shapes += (
+            f", sizes {_span(sizes)}, up to {max(math.prod(tensor.shape) for tensor in tensors)} elements"
+        )
+    layouts = {
+        "empty": any(0 in tensor.shape for tensor in tensors),
+        "non-contiguous": any(tensor.stride is not None for tensor in tensors),
+        "expanded (stride 0)": any(0 in (tensor.stride or ()) for tensor in tensors),
+        "offset in its storage": any(tensor.offset for tensor in tensors),
+    }
+    found = [layout for layout, occurs in layouts.items() if occurs]
+    return [shapes, f"may be {', '.join(found)}" if found else "contiguous"]
+
+
+def _values(tensors: list[TensorSpec]) -> str:
+    sources = _distinct(tensor.derived.op for tensor in tensors if tensor.derived)
+    parts = [f"computed by {' or '.join(sources)}"] if sources else []
+    drawn = [tensor.values for tensor in tensors if not tensor.derived and tensor.dtype != "bool"]
+    if drawn:
+        ends = [value for values in drawn for value in values.special if not isinstance(value, str)]
+        for values in drawn:
+            if values.draw == "normal":
+                ends += [values.mean + sign * _NORMAL_REACH * values.std for sign in (-1, 1)]
+            else:
+                ends += [values.low, values.high if values.draw == "uniform" else values.high - 1]
+        about = "about " if any(values.draw == "normal" for values in drawn) else ""
+        traits = {
+            "sorted": all(values.ascending for values in drawn),
+            "distinct": all(values.draw == "distinct" for values in drawn),
+        }
+        kind = " ".join([*(trait for trait, holds in traits.items() if holds), "values"])
+        special = _distinct(value for values in drawn for value in values.special if isinstance(value, str))
+        parts.append(", ".join([f"{kind} from {about}{min(ends):g} to {max(ends):g}", *special]))
+    return ", or ".join(parts)
+
+
+def _span(numbers: Iterable[int]) -> str:
+    ordered = sorted(numbers)
+    return str(ordered[0]) if ordered[0] == ordered[-1] else f"{ordered[0]} to {ordered[-1]}"
+
+
+def _listed(values: list[str]) -> str:
+    """Every value or, of too many, ones that cover each form that they take."""
+    distinct = _distinct(values)
+    if len(distinct) <= MAX_LISTED:
+        return ", ".join(distinct)
+    forms = {"".join(mark for mark in value if not mark.isdigit()): value for value in reversed(distinct)}
+    shown = _distinct([*reversed(forms.values()), *distinct])[: max(MAX_LISTED, len(forms))]
+    return f"values such as {', '.join(shown)}"
+
+
+def _distinct(items: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(items))

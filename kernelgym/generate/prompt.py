@@ -1,0 +1,126 @@
+"""Renders what a model is told: the task at first, the judge's feedback afterwards."""
+
+import keyword
+import traceback
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from kernelgym.assets import asset_dir
+from kernelgym.errors import UsageError
+from kernelgym.generate.domain import describe_calls, describe_domain
+from kernelgym.schema.record import Result, Verdict
+from kernelgym.schema.targets import DEFAULT_ARCH, TARGETS
+from kernelgym.schema.task import Task
+
+_LANGUAGE_NAMES = {"triton": "Triton", "cuda": "CUDA", "cpp": "C++"}
+
+
+class Prompts:
+    """The shipped templates, each of which a file of the same name in `folder` replaces."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        shipped = asset_dir("prompts")
+        if folder is not None:
+            _check_overrides(folder, jinja2.FileSystemLoader(shipped).list_templates())
+        self._loader = jinja2.FileSystemLoader(
+            [folder, shipped] if folder else [shipped], encoding="utf-8-sig"
+        )
+        self._templates = jinja2.Environment(
+            loader=self._loader,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+        )
+
+    def task(
+        self, task: Task, language: str = "triton", *, arch: str | None = None, gpu: str | None = None
+    ) -> str:
+        """`gpu` is the name of the device that will run the kernel, where there is one."""
+        timed = (task.timed_small or task.timed) if language == "cpp" else task.timed
+        return self._render(
+            "task.j2",
+            task=task,
+            language=language,
+            language_name=_LANGUAGE_NAMES[language],
+            target=_target(language, arch, gpu),
+            entry_point=_entry_point(task),
+            domain=describe_domain(task),
+            timed=describe_calls(task, timed),
+        )
+
+    def feedback(self, result: Result) -> str:
+        return self._render("feedback.j2", result=result)
+
+    def check_feedback(self) -> None:
+        """Shows up a broken template before the first turn is paid for."""
+        for verdict in Verdict:
+            self.feedback(
+                Result(task="aten.relu.default", verdict=verdict, feedback="-", device="cpu", sandbox="local")
+            )
+
+    def feedback_source(self) -> str:
+        return self._loader.get_source(self._templates, "feedback.j2")[0]
+
+    def _render(self, name: str, **variables: object) -> str:
+        try:
+            text = self._templates.get_template(name).render(variables).strip()
+        except jinja2.TemplateSyntaxError as error:
+            raise UsageError(f"{error.filename}:{error.lineno}: {error.message}") from None
+        except Exception as error:  # A template is a program, and can raise anything.
+            frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.endswith(".j2")]
+            where = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else name
+            cause = f"no template {error.name}" if isinstance(error, jinja2.TemplateNotFound) else error
+            raise UsageError(f"{where}: {cause}") from None
+        if not text:
+            raise UsageError(f"the template {name} gives an empty prompt")
+        return text + "\n"
+
+
+@cache
+def _shipped_prompts() -> Prompts:
+    return Prompts()
+
+
+def render_prompt(task: Task, language: str = "triton", *, arch: str | None = None) -> str:
+    return _shipped_prompts().task(task, language, arch=arch)
+
+
+def _check_overrides(folder: Path, names: list[str]) -> None:
+    if not folder.is_dir():
+        raise UsageError(f"--prompts: {folder} is not a folder")
+    overrides = [folder / name for name in names if (folder / name).is_file()]
+    if not overrides:
+        raise UsageError(f"--prompts: {folder} holds none of {', '.join(names)}")
+    for path in overrides:
+        try:
+            text = path.read_text(encoding="utf-8")
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from None
+        except UnicodeDecodeError:
+            text = None
+        if text is None or "\0" in text:
+            raise UsageError(f"{path} is not UTF-8 text")
+
+
+def _target(language: str, arch: str | None, gpu: str | None) -> str:
+    if language == "cpp":
+        return "a multi-core CPU"
+    if gpu:
+        return f"the {gpu} GPU"
+    arch = arch or DEFAULT_ARCH
+    if arch not in TARGETS:
+        raise UsageError(f"unknown target {arch!r}; choose from {', '.join(TARGETS)}")
+    return f"an {TARGETS[arch].name} GPU ({arch})"
+
+
+def _entry_point(task: Task) -> str:
+    parts: list[str] = []
+    for parameter in task.parameters:
+        if parameter.keyword_only and "*" not in parts:
+            parts.append("*")
+        name = parameter.name + "_" * keyword.iskeyword(parameter.name)
+        parts.append(name if parameter.default is None else f"{name}={parameter.default}")
+    return f"def kernel({', '.join(parts)}):"
