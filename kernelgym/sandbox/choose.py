@@ -3,14 +3,13 @@
 import logging
 import os
 import sys
-import threading
 from contextlib import closing, suppress
 from functools import partial
 from typing import Literal
 
 from kernelgym.errors import InfrastructureError, unknown_name
 from kernelgym.sandbox import engine
-from kernelgym.sandbox.base import Limits, Sandbox
+from kernelgym.sandbox.base import Limits
 from kernelgym.sandbox.container import ContainerHost
 from kernelgym.sandbox.control import Setup
 from kernelgym.sandbox.guarantees import describe_risks
@@ -20,9 +19,6 @@ from kernelgym.sandbox.warm import WarmSandbox
 from kernelgym.schema.base import Language, SandboxKind
 
 _DEFAULT_LIMITS = Limits()
-_choosing = threading.Lock()
-_chosen: dict[bool, SandboxKind] = {}
-"""What `auto` came to, without and with a GPU: a process's workers agree, and retry no failed build."""
 
 
 def open_sandbox(
@@ -30,24 +26,17 @@ def open_sandbox(
     language: Language,
     gpu_uuid: str | None = None,
     limits: Limits = _DEFAULT_LIMITS,
-) -> Sandbox:
+) -> WarmSandbox:
     """Returns once the parent is warm."""
     if kind not in ("auto", "docker", "local"):
         raise unknown_name("sandbox", kind, ("auto", "docker", "local"))
     if sys.platform != "linux":
         raise InfrastructureError("the sandboxes need Linux; on Windows, use WSL 2")
     setup = Setup(language=language, gpu=gpu_uuid is not None, limits=limits, private=_private_folders())
-    if kind == "auto":
-        with _choosing:
-            if setup.gpu not in _chosen:
-                sandbox = _open_best(setup, gpu_uuid)
-                _chosen[setup.gpu] = sandbox.kind
-                return sandbox
-        kind = _chosen[setup.gpu]
-    return _open(kind, setup, gpu_uuid)
+    return _open_best(setup, gpu_uuid) if kind == "auto" else _open(kind, setup, gpu_uuid)
 
 
-def _open_best(setup: Setup, gpu_uuid: str | None) -> Sandbox:
+def _open_best(setup: Setup, gpu_uuid: str | None) -> WarmSandbox:
     try:
         with closing(engine.connect()) as client:
             if setup.gpu and not engine.passes_gpus(client):
@@ -60,14 +49,14 @@ def _open_best(setup: Setup, gpu_uuid: str | None) -> Sandbox:
     return sandbox
 
 
-def _open(kind: SandboxKind, setup: Setup, gpu_uuid: str | None) -> Sandbox:
+def _open(kind: SandboxKind, setup: Setup, gpu_uuid: str | None) -> WarmSandbox:
     if kind == "docker":
         sandbox = WarmSandbox(kind, partial(ContainerHost, gpu_uuid, setup.limits), setup)
     else:
         sandbox = WarmSandbox(kind, partial(LocalHost, gpu_uuid), setup)
     if sandbox.unconfined:
         risks = describe_risks(sandbox.unconfined)
-        say_once(logging.WARNING, f"the {kind} sandbox is incomplete here: {risks}. See `kernelgym doctor`")
+        say_once(logging.WARNING, f"the {kind} sandbox is incomplete here ({sandbox.shortfall}): {risks}")
     return sandbox
 
 

@@ -29,4 +29,4 @@ class Start(Frozen):
     """Run a new interpreter, for a machine where CUDA does not survive the fork."""
     without: tuple[Mechanism, ...] = ()
     probe: bool = False
-    """Only check that the device works under this confinement, and exit."""
+    """Only check that files and the device work under this confinement, and exit."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from kernelgym.errors import InfrastructureError
 from kernelgym.sandbox.base import Ending
-from kernelgym.sandbox.control import Mechanism, Start
+from kernelgym.sandbox.control import Start
 from kernelgym.sandbox.tail import Tail, last_line, pipe_chunks
 from kernelgym.wire import Channel, PeerClosed, WireError
 
@@ -41,14 +41,14 @@ class LeashedChild:
             with suppress(OSError):
                 socket.send_fds(control, [b"+"], [far_data.fileno(), far_log, far_leash.fileno()])
 
-    def await_ready(self) -> tuple[Mechanism, ...] | None:
-        """The mechanisms that it lacks, or None if it died before it was ready."""
-        missing = self._exchange(None, START_S)["missing"]
-        return None if missing is None else tuple(missing)
-
-    def why_not_ready(self) -> str:
+    def await_ready(self) -> str | None:
+        """None once it is ready. If it dies first, why."""
+        if self._exchange(None, START_S)["ready"]:
+            return None
         ending = self.end()
-        return f"it exceeded its {ending.exceeded} limit" if ending.exceeded else last_line(ending.log)
+        if ending.exceeded:
+            return f"it went over its limit on {ending.exceeded}"
+        return last_line(ending.log).removeprefix("OSError: ")
 
     def pause(self) -> None:
         self._order("pause")

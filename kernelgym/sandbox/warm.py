@@ -16,7 +16,7 @@ from kernelgym.sandbox.tail import last_line
 from kernelgym.schema.base import SandboxKind
 from kernelgym.wire import Channel, PeerClosed, WireError
 
-EXIT_S = 10.0
+EXIT_S = 3.0
 """How long a parent may take to clean up after its control socket closes."""
 
 
@@ -81,6 +81,8 @@ class WarmSandbox:
     def __init__(self, kind: SandboxKind, launch: Callable[[], Host], setup: Setup) -> None:
         self.kind = kind
         self.unconfined: tuple[str, ...] = ()
+        self.shortfall: str | None = None
+        """Why there is something in `unconfined`."""
         self._launch = launch
         self._setup = setup
         self._lock = threading.Lock()
@@ -97,8 +99,8 @@ class WarmSandbox:
                 self._stop()
                 self._open()
             child, self._spare = self._spare or self._parent.fork(self._start), None
-            if child.await_ready() is None:
-                raise InfrastructureError(f"a sandboxed process did not start: {child.why_not_ready()}")
+            if problem := child.await_ready():
+                raise InfrastructureError(f"a sandboxed process did not start: {problem}")
             # A fresh interpreter's seconds of importing would disturb the timing of the child before it.
             if not self._start.fresh:
                 self._spare = self._parent.fork(self._start)
@@ -114,17 +116,17 @@ class WarmSandbox:
         self._parent = _Parent(self._launch())
         try:
             self._parent.warm(self._setup)
-            self._start = settle(self._probe, self._setup.gpu)
+            self._start, self.shortfall = settle(self._probe, self._setup.gpu)
         except BaseException:
             self._parent.stop()
             raise
         self.unconfined = unconfined(self.kind, self._start.without)
 
-    def _probe(self, start: Start) -> tuple[Mechanism, ...] | str:
+    def _probe(self, start: Start) -> str | None:
         child = self._parent.fork(start.model_copy(update={"probe": True}))
-        missing = child.await_ready()
-        problem = child.why_not_ready()
-        return problem if missing is None else missing
+        problem = child.await_ready()
+        child.end()
+        return problem
 
     def _stop(self) -> None:
         self._parent.stop()
@@ -135,20 +137,20 @@ class WarmSandbox:
                 spare.end()
 
 
-def settle(probe: Callable[[Start], tuple[Mechanism, ...] | str], gpu: bool) -> Start:
-    """The best way of making a child that works here. `probe` gives what a trial lacked, or why it failed."""
-    best = Start()
+def settle(probe: Callable[[Start], str | None], gpu: bool) -> tuple[Start, str | None]:
+    """The most confined way of making a child that works here, and what is wrong with the best way.
+
+    `probe` tries one way, and returns why it failed.
+    """
     given_up: list[tuple[Mechanism, ...]] = [(), ("seccomp",), ("landlock",), ("landlock", "seccomp")]
-    ways = [Start(fresh=fresh, without=without) for without in given_up for fresh in (False, True)]
-    problems = []
-    for way in ways if gpu else [best]:
-        outcome = probe(way)
-        if isinstance(outcome, str):
-            problems.append(outcome)
+    ways = [Start(fresh=fresh, without=without) for without in given_up for fresh in sorted({False, gpu})]
+    problems: list[str] = []
+    for way in ways:
+        if problem := probe(way):
+            problems.append(problem)
             continue
-        # A device that was only busy for a moment must not cost any confinement.
-        if problems and not isinstance(second_try := probe(best), str):
-            way, outcome = best, second_try
-        return way.model_copy(update={"without": outcome})
+        # The others get a second try: a device that was busy for a moment must not cost any confinement.
+        best = next((better for better in ways[: len(problems)] if not probe(better)), way)
+        return best, problems[0] if best.without else None
     what = "CUDA does not start in the sandbox" if gpu else "a sandboxed process does not start"
     raise InfrastructureError(f"{what}: {problems[-1]}")

@@ -12,12 +12,12 @@ from kernelgym.runner.confine.landlock import OWN, READ, WRITE
 
 # Never a whole prefix: projects live in /usr/src/app, and a prefix's top holds pip.conf or .condarc.
 _BENEATH_A_PREFIX = (
-    *("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share"),
+    *("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include"),
     *("pyvenv.cfg", "nvvm", "targets", "*-linux-gnu"),
 )
-_SYSTEM_PREFIXES = ("/", "/usr", "/usr/local", "/usr/local/cuda*", "/opt/cuda")
+_SYSTEM_PREFIXES = ("/", "/usr", "/usr/local", "/usr/local/cuda*", "/opt/cuda", "/opt/rocm*")
 _SYSTEM = (
-    *("/etc/ld.so.*", "/etc/localtime", "/etc/python3*", "/nix/store", "/run/opengl-driver"),
+    *("/usr/share", "/etc/ld.so.*", "/etc/localtime", "/etc/python3*", "/nix/store", "/run/opengl-driver"),
     *("/sys/bus", "/sys/class", "/sys/devices", "/sys/module", "/sys/fs/cgroup", "/sys/kernel/mm"),
     *("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/version", "/proc/filesystems", "/proc/sys/vm"),
     *("/dev/random", "/dev/urandom"),
@@ -49,7 +49,7 @@ def readable_paths(private: Iterable[str]) -> list[str]:
         and not any(folder.is_relative_to(os.path.realpath(path)) for folder in guarded)
     ]
     interpreter = _beneath(map(glob.escape, {sys.prefix, sys.base_prefix}))
-    needed = [*_beneath(_SYSTEM_PREFIXES), *_matching(_SYSTEM), *interpreter, *_package_folders()]
+    needed = [*_beneath(_SYSTEM_PREFIXES), *_matching(_SYSTEM), *interpreter, *code_folders()]
     return sorted({os.path.realpath(path) for path in needed + harmless if os.path.exists(path)})
 
 
@@ -60,7 +60,10 @@ def grants(readable: Iterable[str], scratch: str, gpu: bool) -> list[tuple[str, 
     if gpu:
         reads += _DRIVER
         # The driver names its threads through task/*/comm, and does not start if it cannot.
-        writes += [*_matching(["/dev/nvidia*", "/dev/dxg"]), f"{own_entry}/task"]
+        writes += [
+            *_matching(["/dev/nvidia*", "/dev/dxg", "/dev/kfd", "/dev/dri/render*"]),
+            f"{own_entry}/task",
+        ]
     return [*((path, READ) for path in reads), *((path, WRITE) for path in writes), (scratch, OWN)]
 
 
@@ -73,10 +76,11 @@ def _holds_only_libraries(entry: str) -> bool:
     )
 
 
-def _package_folders() -> list[str]:
-    """An editable install lies outside every site folder."""
+def code_folders() -> list[str]:
+    """The standard library and the runner's packages, which an editable install leaves outside any prefix."""
     specs = map(importlib.util.find_spec, _PACKAGES)
-    return [folder for spec in specs if spec for folder in spec.submodule_search_locations or ()]
+    packages = [folder for spec in specs if spec for folder in spec.submodule_search_locations or ()]
+    return [os.path.dirname(os.__file__), *packages]
 
 
 def _beneath(prefixes: Iterable[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """What a child does between the fork and its first request."""
 
-import json
 import os
 import resource
 import signal
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from kernelgym.assets import PACKAGE_DIR
 from kernelgym.runner.confine import access, kernel, landlock, seccomp
-from kernelgym.sandbox.control import Mechanism, Setup, Start
+from kernelgym.sandbox.control import Setup, Start
 from kernelgym.wire import Channel
 
 SHARED = "shared"
@@ -41,7 +40,7 @@ class Ends:
     channel: int
     log: int
     report: int
-    """Tells the parent the missing mechanisms, then READY. Closed before any candidate runs."""
+    """Hands the parent the filter's gate, then says READY. Closed before any candidate runs."""
 
 
 class Nursery:
@@ -51,7 +50,7 @@ class Nursery:
         self.setup = setup
         self.folder = folder
         self._held_by_libraries = _open_descriptors() - {control}
-        self._landlock_abi = landlock.version()
+        self._code_folders = access.code_folders()
         shared = os.path.join(folder, SHARED)
         self._readable = [*access.readable_paths(setup.private), os.path.realpath(shared)]
         # A new interpreter finds the package through this link, since it may not list the checkout.
@@ -105,25 +104,12 @@ class Nursery:
         _cap(resource.RLIMIT_FSIZE, self.setup.limits.scratch_bytes)
         _cap(resource.RLIMIT_NOFILE, 1024)
         _cap(resource.RLIMIT_CORE, 1)  # Unlike 0, this also keeps a dump from the system's crash reporter.
-        kernel.drop_privileges()
-        missing: list[Mechanism] = []
-        gate = None
-        if "landlock" not in start.without and self._landlock_abi:
-            landlock.restrict(access.grants(self._readable, scratch, self.setup.gpu), self._landlock_abi)
-        else:
-            missing.append("landlock")
-        if "seccomp" in start.without:
-            missing.append("seccomp")
-        else:
-            try:
-                gate = seccomp.install(self.setup.gpu)
-            except OSError:
-                if not start.probe:  # The probe found it working, and records will say so.
-                    raise
-                missing.append("seccomp")
-        with socket.socket(fileno=os.dup(report)) as parent:
-            socket.send_fds(parent, [json.dumps(missing).encode()], [] if gate is None else [gate])
-        if gate is not None:
+        kernel.drop_privileges(self._code_folders)
+        if "landlock" not in start.without:
+            landlock.restrict(access.grants(self._readable, scratch, self.setup.gpu), landlock.version())
+        if "seccomp" not in start.without and (gate := seccomp.install(self.setup.gpu)) is not None:
+            with socket.socket(fileno=os.dup(report)) as parent:
+                socket.send_fds(parent, [b"gate"], [gate])
             os.close(gate)
 
 
@@ -154,14 +140,23 @@ def _live(setup: Setup, start: Start, channel: int, report: int) -> None:
         landlock.emulate_moves()
     if start.fresh:
         child.warm(setup.language)
-    if start.probe and setup.gpu:
-        import torch
-
-        (torch.ones(1, device="cuda") + 1).item()
+    if start.probe:
+        _probe(setup)
     os.write(report, READY)
     os.close(report)
     if not start.probe:
         child.serve(Channel(socket.socket(fileno=channel)))
+
+
+def _probe(setup: Setup) -> None:
+    """Fails here over what would otherwise fail in a candidate, and be blamed on it."""
+    import torch
+
+    for folder in access.code_folders():
+        os.listdir(folder)
+    Path("probe").write_bytes(Path(torch.__file__).read_bytes())
+    if setup.gpu:
+        (torch.ones(1, device="cuda") + 1).item()
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def excess(pids: list[int], scratch: str, limits: Limits) -> Excess | None:
         used.update(_fields(f"{entry}/status"))
     if len(pids) > limits.processes or used["Threads"] > limits.threads:
         return "processes"
-    on_scratch, in_memory = _nameless_bytes(entries, os.stat(scratch).st_dev)
+    on_scratch, in_memory = _nameless_bytes(entries, os.stat(os.path.dirname(scratch)).st_dev)
     if _memory_bytes(used, in_memory) > limits.memory_bytes:
         # Forks share most pages, and each counts them in full. Shares are slow to read, so come second.
         shares: Counter[str] = Counter()
@@ -74,7 +74,7 @@ def _state(entry: str) -> tuple[bytes, int]:
 
 def _live_entry(pid: int) -> str:
     """A process whose first thread has exited shows its memory and files only under another thread."""
-    with suppress(OSError):
+    with suppress(OSError, IndexError):
         if is_exiting(pid):
             return f"/proc/{pid}/task/{os.listdir(f'/proc/{pid}/task')[-1]}"
     return f"/proc/{pid}"

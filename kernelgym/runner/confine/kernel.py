@@ -3,6 +3,9 @@
 import ctypes
 import os
 import signal
+import struct
+from collections.abc import Iterable
+from contextlib import suppress
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
@@ -12,6 +15,7 @@ PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
+_CAP_DAC_READ_SEARCH = 1 << 2
 
 
 def _call(function: str, *arguments: int | bytes | None) -> int:
@@ -44,8 +48,24 @@ def open_to_parent() -> None:
     _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def drop_privileges() -> None:
-    """Gives up every capability for good: with no_new_privs, not even root regains them by exec."""
+def drop_privileges(must_read: Iterable[str]) -> None:
+    """Gives up capabilities for good: with no_new_privs, not even root regains them by exec.
+
+    Under sudo, Python may be installed in a home folder that is closed to a root without capabilities. Only
+    then, the one to read and search stays, and Landlock bounds it.
+    """
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    with suppress(PermissionError):
+        _set_capabilities(effective=0, permitted=_CAP_DAC_READ_SEARCH)
+        try:
+            for folder in must_read:
+                os.close(os.open(folder, os.O_RDONLY))
+        except PermissionError:
+            _set_capabilities(effective=_CAP_DAC_READ_SEARCH, permitted=_CAP_DAC_READ_SEARCH)
+            return
+    _set_capabilities(effective=0, permitted=0)
+
+
+def _set_capabilities(effective: int, permitted: int) -> None:
     header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
-    _call("capset", ctypes.addressof(header), bytes(24))
+    _call("capset", ctypes.addressof(header), struct.pack("6I", effective, permitted, 0, 0, 0, 0))

@@ -35,6 +35,8 @@ def version() -> int:
 
 def restrict(grants: Iterable[tuple[str, int]], abi: int) -> None:
     """Leaves this thread, and all that it starts, only these rights beneath these paths."""
+    if not abi:
+        raise OSError("this kernel offers no Landlock")
     known = {1: _MOVE - 1, 2: _TRUNCATE - 1}.get(abi, 2 * _TRUNCATE - 1)
     network = _TCP_BIND_AND_CONNECT if abi >= 4 else 0
     scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if abi >= 6 else 0

@@ -105,7 +105,7 @@ def _file_rules() -> list[_Rule]:
         _Rule("openat", _DENY, _Test(2, sly_flags, mask=os.O_ACCMODE | os.O_TRUNC)),
         _Rule("ioctl", _ERRNO | errno.ENOTTY, _Test(1, _FILE_SYSTEM_IOCTLS, mask=0xFF00)),
         _Rule("fcntl", _DENY, _Test(1, (fcntl.F_SETLEASE, fcntl.F_NOTIFY))),
-        _Rule("truncate inotify_add_watch fanotify_init io_setup", _DENY),
+        _Rule("truncate inotify_add_watch fanotify_init open_by_handle_at io_setup", _DENY),
         _Rule("chmod fchmod fchmodat chown fchown lchown fchownat", _IGNORE),
         _Rule("utime utimes futimesat utimensat sync syncfs", _IGNORE),
         _Rule("setxattr lsetxattr fsetxattr", _ERRNO | errno.EOPNOTSUPP),
@@ -120,7 +120,7 @@ def install(gpu: bool) -> int | None:
     """
     system = os.uname()
     if system.machine not in ARCHITECTURES:
-        raise OSError(errno.ENOSYS, f"no system call table for {system.machine}")
+        raise OSError(f"there is no seccomp filter for {system.machine}")
     architecture = ARCHITECTURES[system.machine]
 
     def load(flags: int) -> int:
@@ -135,7 +135,10 @@ def install(gpu: bool) -> int | None:
     if [int(part) for part in re.findall(r"\d+", system.release)[:2]] >= [5, 5]:
         with suppress(OSError):
             return load(_SPEC_ALLOW | _NEW_LISTENER)
-    load(0)
+    try:
+        load(0)
+    except OSError as error:
+        raise OSError(f"this kernel refuses a seccomp filter ({error.strerror})") from error
     return None
 
 

@@ -51,6 +51,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "msgrcv": (70, 188),
     "msgsnd": (69, 189),
     "open": (2, None),
+    "open_by_handle_at": (304, 265),
     "openat": (257, 56),
     "perf_event_open": (298, 241),
     "prctl": (157, 167),

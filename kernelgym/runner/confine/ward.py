@@ -1,7 +1,6 @@
 """One child as its parent sees it: obeys the judge's leash and enforces the limits."""
 
 import fcntl
-import json
 import os
 import selectors
 import signal
@@ -34,10 +33,9 @@ class Ward:
         self._events = events
         self._cleanup = ExitStack()
         self._leash = Channel(self._cleanup.enter_context(socket.socket(fileno=leash)))
-        self._missing: list[str] | None = None
         self._exceeded: Excess | None = None
         self._killed = False
-        self._known_alone = False
+        self._known_alone = False  # Until the gate sees a fork, there is no need to search /proc for members.
         self._oom_kills = census.oom_kills()
         self._scratch = tempfile.mkdtemp(prefix="", dir=nursery.folder)
         start = Start.model_validate(self._leash.receive()[0])
@@ -84,16 +82,15 @@ class Ward:
 
     def _hear_child(self) -> None:
         message, descriptors, _, _ = socket.recv_fds(self._report, 1024, 1)
-        if not message or message == READY:
-            self._unwatch(self._report.fileno())
-            self._answer({"missing": self._missing if message else None})
-            return
-        self._missing = json.loads(message)
-        for descriptor in (*descriptors, *_dead_mans_switch(self._pid)):
-            self._cleanup.callback(os.close, descriptor)
-        for descriptor in descriptors:
+        if descriptors:
             self._known_alone = True
-            self._watch(descriptor, partial(self._hear_petition, descriptor))
+            self._cleanup.callback(os.close, descriptors[0])
+            self._watch(descriptors[0], partial(self._hear_petition, descriptors[0]))
+            return
+        self._unwatch(self._report.fileno())
+        for end in _dead_mans_switch(self._pid):
+            self._cleanup.callback(os.close, end)
+        self._answer({"ready": message == READY})
 
     def _hear_petition(self, descriptor: int) -> None:
         if gate.is_deserted(descriptor):
