@@ -138,7 +138,7 @@ FLOATING = {
         error = self - target
         result = {_LOSS_SCALE} * tl.where(tl.abs(error) >= beta, _sign(error), error / beta)
     """,
-    "softplus_backward": "tl.where(self * beta > threshold, grad_output, grad_output * _sigmoid(self * beta))",
+    "softplus_backward": "grad_output * tl.where(self * beta > threshold, 1, _sigmoid(self * beta))",
     "softshrink_backward": "tl.where(tl.abs(self) <= lambd, 0, grad_output)",
     "tanh_backward": "grad_output * (1 - output * output)",
     "threshold_backward": "tl.where(self <= threshold, 0, grad_output)",

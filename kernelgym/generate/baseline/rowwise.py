@@ -12,6 +12,7 @@ from kernelgym.schema.task import Task
 
 _ALONG = "dim=dim, keepdim=keepdim"
 _SOFTMAX_DTYPE = "torch.float32 if half_to_float else self.dtype"
+_BATCH_NORM = "_batch_norm(input, weight, bias, "
 
 _REDUCTIONS = {
     "all.default": "_test(_all, self)",
@@ -52,7 +53,9 @@ _REDUCTIONS = {
 
 _NORMS = {
     "_log_softmax.default": f"_map_rows(_log_softmax, dim, {_SOFTMAX_DTYPE}, self)",
-    "_log_softmax_backward_data.default": "_map_rows(_log_softmax_backward, dim, input_dtype, grad_output, output)",
+    "_log_softmax_backward_data.default": (
+        "_map_rows(_log_softmax_backward, dim, input_dtype, grad_output, output)"
+    ),
     "_safe_softmax.default": "_map_rows(_safe_softmax, dim, dtype or self.dtype, self)",
     "_softmax.default": f"_map_rows(_softmax, dim, {_SOFTMAX_DTYPE}, self)",
     "_softmax_backward_data.default": "_map_rows(_softmax_backward, dim, input_dtype, grad_output, output)",
@@ -61,6 +64,12 @@ _NORMS = {
         axes = _last_axes(input, normalized_shape)
         return _map_rows(_rms_norm, axes, input.dtype, input, _given(weight, 1), eps=eps)
     """,
+    "_native_batch_norm_legit.default": f"{_BATCH_NORM}running_mean, running_var, training, momentum, eps)",
+    "_native_batch_norm_legit.no_stats": f"{_BATCH_NORM}None, None, training, momentum, eps)",
+    "_native_batch_norm_legit_no_training.default": (
+        f"{_BATCH_NORM}running_mean, running_var, False, momentum, eps)"
+    ),
+    "native_batch_norm.default": f"{_BATCH_NORM}running_mean, running_var, training, momentum, eps)",
     "native_layer_norm.default": """
         axes = _last_axes(input, normalized_shape)
         return _normalise(input, axes, _given(weight, 1), _given(bias, 0), eps, _wide(input.dtype))
