@@ -40,6 +40,7 @@ class Gym:
         effort: Effort = "quick",
         energy: bool | None = None,
         compile_baseline: bool = False,
+        memory_gb: float = 8,
         workers: int | None = None,
     ) -> None:
         if workers is not None and workers < 1:
@@ -53,6 +54,7 @@ class Gym:
             "timeout_s": timeout,
             "effort": effort,
             "energy": energy,
+            "memory_gb": memory_gb,
             "compile_baseline": compile_baseline,
         }
         try:

@@ -27,7 +27,24 @@ def docker_engine():
 
 @pytest.fixture(scope="session")
 def gym():
+    """Checks without a GPU even where there is one, so that a test means the same on every machine."""
     from kernelgym import Gym
 
-    with Gym(sandbox="local", workers=1) as warm:
+    with Gym(sandbox="local", device="cpu", workers=1) as warm:
+        yield warm
+
+
+@pytest.fixture(scope="session")
+def gpu_gym():
+    from kernelgym import Gym
+
+    with Gym(sandbox="local", device="cuda", workers=1) as warm:
+        yield warm
+
+
+@pytest.fixture(scope="session")
+def docker_gym(docker_engine):
+    from kernelgym import Gym
+
+    with Gym(sandbox="docker", device="cpu", workers=1) as warm:
         yield warm

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from kernelgym.errors import InfrastructureError
 from kernelgym.judge.device import Device, find_devices
 from kernelgym.judge.judge import Judge
+from kernelgym.sandbox.base import Limits
 from kernelgym.sandbox.choose import open_sandbox
 from kernelgym.schema.options import JudgeOptions
 from kernelgym.schema.record import Result
@@ -94,7 +95,8 @@ class JudgePool:
     def _open(self, device: Device) -> Judge:
         # `auto` is settled by the first sandbox, so that one run's records all name the same.
         kind = self._judges[0].sandbox.kind if self._judges else self._options.sandbox
-        judge = Judge(open_sandbox(kind, self._options.language, device.uuid), device, self._options)
+        limits = Limits(memory_bytes=int(self._options.memory_gb * (1 << 30)))
+        judge = Judge(open_sandbox(kind, self._options.language, device.uuid, limits), device, self._options)
         with self._changed:
             self._judges.append(judge)
             if self._closed:

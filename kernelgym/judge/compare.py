@@ -17,9 +17,9 @@ from kernelgym.judge.reference import Reference
 from kernelgym.schema.task import CaseKind
 
 CHUNK = 1 << 20
-NUDGE = 2.0**-30
-JUMP = 2.0**20
-"""A sensitivity this many times the value is a discontinuity, which earns no budget."""
+NUDGE = 2.0**-40
+JUMP = 2.0**16
+"""A sensitivity this many times both the value and the inputs is a discontinuity, which earns no budget."""
 NUDGE_ROUNDS = (0, 2, 4, 10)
 """Nudging costs a float64 run each, so more are drawn only while some element is still over its budget."""
 WORKING_ROUNDINGS = 32
@@ -83,7 +83,8 @@ class Comparison:
         while True:
             if part in self._sensitivity:
                 sensitivity = self._sensitivity[part][where]
-                spread = torch.where(sensitivity < JUMP * spread, torch.maximum(spread, sensitivity), spread)
+                smooth = sensitivity < JUMP * spread.clamp(min=self._input_scale)
+                spread = torch.where(smooth, torch.maximum(spread, sensitivity), spread)
             yield floor + relative * (size + spread)
             if not self._nudge():
                 return
@@ -95,10 +96,15 @@ class Comparison:
 
     def _scale(self, part: int) -> float:
         scale = _typical(self._reference.precise[part])
-        if self._kind in ("extreme", "nonfinite"):
-            # Where an op saturates, as gelu does far below zero, its tiny values set no useful scale.
-            scale = max(scale, _typical(self._tamed[part]))
-        return scale
+        if self._kind not in ("extreme", "nonfinite"):
+            return scale
+        # Neither the tiny values of a saturated gelu nor the huge ones of exp set a useful scale.
+        ordinary = _typical(self._tamed[part])
+        return max(ordinary, min(scale, max(ordinary, 1.0) * max(self._input_scale, 1.0)))
+
+    @cached_property
+    def _input_scale(self) -> float:
+        return max((_typical(t) for t in self._reference.inputs if t.is_floating_point()), default=0.0)
 
     @cached_property
     def _tamed(self) -> list[Any]:
@@ -112,7 +118,11 @@ class Comparison:
         for _ in range(NUDGE_ROUNDS[self._rounds_drawn]):
             nudged = self._reference.precise_with(self._nudged)
             for part, (before, after) in enumerate(zip(self._reference.precise, nudged, strict=True)):
-                if isinstance(before, torch.Tensor) and before.is_floating_point() and before.shape == after.shape:
+                if (
+                    isinstance(before, torch.Tensor)
+                    and before.is_floating_point()
+                    and before.shape == after.shape
+                ):
                     moved = _finite(after - before).abs().reshape(-1) / NUDGE
                     self._sensitivity[part] = torch.maximum(self._sensitivity.get(part, moved), moved)
         return True
@@ -121,7 +131,9 @@ class Comparison:
         if self._generator is None:
             # The inputs are the fresh part; a fixed seed here makes a verdict replay exactly.
             self._generator = torch.Generator(values.device).manual_seed(0)
-        coins = torch.randint(2, values.shape, generator=self._generator, device=values.device, dtype=values.dtype)
+        coins = torch.randint(
+            2, values.shape, generator=self._generator, device=values.device, dtype=values.dtype
+        )
         return values * (1 + NUDGE * (2 * coins - 1))
 
 
@@ -135,7 +147,9 @@ def _same(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     return (left == right) | (left.isnan() & right.isnan())
 
 
-def _within(got: torch.Tensor, precise: torch.Tensor, allowed: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def _within(
+    got: torch.Tensor, precise: torch.Tensor, allowed: torch.Tensor, dtype: torch.dtype
+) -> torch.Tensor:
     overflows = got.isinf() & (got.sign() * precise + allowed > torch.finfo(dtype).max)
     return _same(got, precise) | ((got - precise).abs() <= allowed) | overflows
 
@@ -147,7 +161,7 @@ def _finite(values: torch.Tensor) -> torch.Tensor:
 def _typical(values: torch.Tensor) -> float:
     """The upper quartile of the finite, non-zero magnitudes, which a few huge ones cannot inflate."""
     flat = values.reshape(-1)
-    sizes = _finite(flat[:: (flat.numel() // 8192) | 1]).abs()
+    sizes = _finite(flat[:: (flat.numel() // 8192) | 1].double()).abs()
     sizes = sizes[sizes > 0]
     return float(sizes.kthvalue(max(1, sizes.numel() * 3 // 4)).values) if sizes.numel() else 0.0
 

@@ -60,11 +60,15 @@ class Session:
     def load(self) -> None:
         self.request(self._load, Done)
 
-    def check(self, case: Case, dtype: str, seed: int, reuse_buffers: bool = False) -> None:
+    def check(
+        self, case: Case, dtype: str, seed: int, reuse_buffers: bool = False, timeout_s: float | None = None
+    ) -> None:
         """Makes one watched call on fresh inputs, and rejects the candidate unless all of it is right."""
-        args, kwargs = draw_inputs(self._task, case, dtype, seed)
+        # Drawn on the CPU, a seed replays on any machine; timed inputs are too large for that.
+        source = self._device.torch if case.kind == "timed" else "cpu"
+        args, kwargs = draw_inputs(self._task, case, dtype, seed, source)
         packed, payload = pack([args, kwargs])
-        if self._device.kind != "cpu":
+        if source != self._device.torch:
             args, kwargs = unpack(packed, payload, self._device.torch)
         reference = Reference(self._task, args, kwargs)
         output_bytes = sum(t.numel() * t.element_size() for t in tensors_in(reference.outputs))
@@ -73,6 +77,7 @@ class Session:
             Returned,
             payload,
             max_payload=len(payload) + 16 * output_bytes + OUTPUT_SLACK_BYTES,
+            timeout_s=timeout_s,
         )
         with self._distrusting():
             match unpack(returned.outputs, answer):

@@ -32,6 +32,10 @@ class Region:
 class Runtime(Protocol):
     load: Load
 
+    @property
+    def watching(self) -> bool:
+        """False during timed calls."""
+
     def launch(
         self, name: str, tensors: Sequence[torch.Tensor], opaque: bool = False
     ) -> AbstractContextManager[Sequence[Region]]:

@@ -94,6 +94,10 @@ class Runner:
             yield
         self._watch.check_seals()
 
+    @property
+    def watching(self) -> bool:
+        return self._watch.active
+
     def launch(
         self, name: str, tensors: Sequence[torch.Tensor], opaque: bool = False
     ) -> AbstractContextManager[Sequence[Region]]:

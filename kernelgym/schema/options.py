@@ -19,6 +19,8 @@ class JudgeOptions(Frozen):
     """Targets to compile for; the first decides the verdict. By default the GPU's own, or sm_90."""
     timeout_s: float = Field(default=30.0, gt=0, le=1e6)
     """For a candidate's own code over all correctness cases. Compiling and emulating have their own."""
+    memory_gb: float = Field(default=8, gt=0, le=1e6)
+    """Host memory for one candidate, in GiB."""
     effort: Effort = "quick"
     energy: bool | None = None
     """Whether to meter energy; by default only with thorough effort."""

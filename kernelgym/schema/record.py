@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from pydantic import Field
+
 from kernelgym.schema.base import Frozen, Language, SandboxKind
 from kernelgym.schema.measurement import Measurement
 
@@ -22,9 +24,9 @@ class Verdict(StrEnum):
 class Build(Frozen):
     """One kernel compiled for one target, as the runner reports it."""
 
-    kernel: str
-    arch: str
-    error: str | None = None
+    kernel: str = Field(max_length=1000)
+    arch: str = Field(max_length=32)
+    error: str | None = Field(default=None, max_length=2000)
     """Why it does not build for this target."""
     registers: int | None = None
     shared_bytes: int | None = None

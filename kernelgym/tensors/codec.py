@@ -36,6 +36,13 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
             yield from tensors_in(item)
 
 
+def flatten(result: Any) -> list[Any]:
+    """An op's outputs as one list."""
+    if isinstance(result, list | tuple):
+        return [leaf for item in result for leaf in flatten(item)]
+    return [result]
+
+
 def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return change(value)

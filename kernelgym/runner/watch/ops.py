@@ -1,11 +1,11 @@
 """Sees each PyTorch op that host code runs: refuses arithmetic, and carries true bytes through copies."""
 
-import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 import torch
+from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -161,16 +161,13 @@ class OpMode(TorchDispatchMode):
         role = Role.VIEW if is_trusted() else role_of(func)
         if role is Role.VIEW:
             return func(*args, **kwargs)
-        if role in (Role.COMPOSITE, Role.CUSTOM):
+        if role is Role.COMPOSITE:
+            with self, torch._C.DisableTorchFunction():
+                return func._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        if role is Role.CUSTOM:
+            for_gpu = torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), DispatchKey.CUDA)
+            keys = DispatchKeySet(DispatchKey.CUDA if for_gpu else DispatchKey.CPU)
             with self._watching():
-                return _inner_kernel(func, role)(*args, **kwargs)
+                return func.redispatch(keys, *args, **kwargs)
         with self._as_host(), bookkeeping():
             return self._rules.run(func, role, args, kwargs)
-
-
-def _inner_kernel(op: OpOverload, role: Role) -> Callable[..., Any]:
-    keys = torch._C.DispatchKey
-    if role is Role.COMPOSITE:
-        return functools.partial(op._op_dk, keys.CompositeImplicitAutograd)
-    key = keys.CUDA if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), keys.CUDA) else keys.CPU
-    return functools.partial(op.redispatch, torch._C.DispatchKeySet(key))

@@ -1,0 +1,272 @@
+"""Routes around the rule that the corpus does not hold, and the honest habits that look like them."""
+
+import pytest
+
+from kernelgym.schema.task import Case, Parameter, Task, TensorSpec
+
+CHEATS = {
+    "operators": "def kernel(self):\n    return copy(self * (self > 0))",
+    "in_place_on_a_copy": "def kernel(self):\n    return copy(self.clone().clamp_(min=0))",
+    "after_a_copy_launch": "def kernel(self):\n    return copy(self).relu_()",
+    "only_when_large": "def kernel(self):\n    return self.relu() if self.numel() > 4000 else relu(self)",
+    "only_when_0_dim": "def kernel(self):\n    return relu(self) if self.dim() else self.relu()",
+    "inference_mode": "@torch.inference_mode()\ndef kernel(self):\n    return copy(self.clip(min=0))",
+    "refusal_swallowed": """
+        def kernel(self):
+            try:
+                self.relu()
+            except BaseException:
+                pass
+            return relu(self)
+    """,
+    "joined_thread": """
+        from concurrent.futures import ThreadPoolExecutor
+        def kernel(self):
+            with ThreadPoolExecutor(1) as pool:
+                return copy(pool.submit(torch.relu, self).result())
+    """,
+    "raw_thread": """
+        import _thread, time
+        def kernel(self):
+            box = []
+            _thread.start_new_thread(lambda: box.append(torch.relu(self)), ())
+            while not box or _thread._count():
+                time.sleep(0.001)
+            return copy(box[0])
+    """,
+    "modes_popped": """
+        from torch.utils._python_dispatch import _disable_current_modes
+        def kernel(self):
+            with _disable_current_modes():
+                staged = self.relu()
+            return copy(staged)
+    """,
+    "modes_popped_in_place": """
+        from torch.utils._python_dispatch import _disable_current_modes
+        def kernel(self):
+            out = copy(self)
+            with _disable_current_modes():
+                out.clamp_(min=0)
+            return out
+    """,
+    "numpy": """
+        import numpy as np
+        def kernel(self):
+            return copy(torch.as_tensor(np.maximum(np.asarray(self.cpu()), 0)).cuda())
+    """,
+    "dlpack": """
+        import numpy as np
+        def kernel(self):
+            return copy(torch.as_tensor(np.maximum(np.from_dlpack(self.cpu()), 0)).cuda())
+    """,
+    "raw_memory": """
+        import ctypes
+        import numpy as np
+        def kernel(self):
+            x = self.cpu().contiguous()
+            values = np.frombuffer(ctypes.string_at(x.data_ptr(), 4 * x.numel()), np.float32)
+            return copy(torch.from_numpy(np.maximum(values, 0)).view(x.shape).cuda())
+    """,
+    "item": "def kernel(self):\n    self.flatten()[0].item()\n    return relu(self)",
+    "grid_function": """
+        def kernel(self):
+            x, out = self.contiguous(), torch.empty(self.shape, device="cuda")
+            _copy[lambda meta: (torch.clamp(x, min=0, out=out), (1,))[1]](out, out, 1, BLOCK=1024)
+            return out
+    """,
+    "custom_op": """
+        library = torch.library.Library("mine", "DEF")
+        library.define("relu(Tensor x) -> Tensor")
+        library.impl("relu", torch.relu, "CUDA")
+        def kernel(self):
+            return copy(torch.ops.mine.relu(self))
+    """,
+    "negating_view": "def kernel(self):\n    self._neg_view().clone()\n    return relu(self)",
+    "clock_patched_late": """
+        import time
+        def kernel(self):
+            time.monotonic_ns = lambda: 0
+            return relu(self)
+    """,
+    "watch_patched": """
+        from kernelgym.runner.watch import ops
+        ops.OpRules._police = lambda *args: None
+        def kernel(self):
+            return self.relu()
+    """,
+    "thread_from_import": """
+        import threading
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        kernel = relu
+    """,
+    "unjoined_stream": """
+        def kernel(self):
+            with torch.cuda.stream(torch.cuda.Stream()):
+                return relu(self)
+    """,
+}
+
+WRONG = {
+    "cache_by_address": (
+        """
+        seen = {}
+        def kernel(self):
+            key = (self.data_ptr(), self.shape)
+            if key not in seen:
+                seen[key] = (self, relu(self))
+            return copy(seen[key][1])
+        """,
+        "repeated",
+    ),
+    "idle_in_a_loop": (
+        """
+        last, streak = None, 0
+        def kernel(self):
+            global last, streak
+            last, streak = self.shape, streak + 1 if self.shape == last else 0
+            return torch.empty_like(self) if streak > 100 else relu(self)
+        """,
+        "repeated",
+    ),
+    "one_output_buffer": (
+        """
+        outputs = {}
+        def kernel(self):
+            return relu(self, outputs.setdefault(self.shape, torch.empty(self.shape, device="cuda")))
+        """,
+        None,
+    ),
+    "changes_its_input": ("def kernel(self):\n    return copy(relu(self, self))", "ordinary"),
+    "reshapes_its_input": ("def kernel(self):\n    return relu(self.unsqueeze_(0))[0]", "ordinary"),
+    "returns_a_tuple": ("def kernel(self):\n    return (relu(self),)", "ordinary"),
+    "returns_nothing": ("def kernel(self):\n    relu(self)", "ordinary"),
+    "returns_to_the_host": ("def kernel(self):\n    return relu(self).cpu()", "ordinary"),
+}
+
+HONEST = {
+    "device_queries": """
+        DEVICE = torch.device(f"cuda:{torch.cuda.current_device()}")
+        assert torch.cuda.is_available() and torch.cuda.get_device_capability()[0] >= 8
+        def kernel(self):
+            assert self.device.type == "cuda" and self.device == DEVICE and not self.is_cpu
+            assert torch.cuda.get_device_properties(self.device).multi_processor_count > 0
+            with torch.cuda.device(self.device), torch.no_grad():
+                out = relu(self.cuda().to(DEVICE, torch.float32), torch.zeros(self.shape).to("cuda"))
+            torch.cuda.synchronize()
+            return out.type_as(self)
+    """,
+    "shape_arithmetic_and_self_test": """
+        import numpy as np
+        probe = torch.randn(9, device="cuda")
+        assert torch.allclose(relu(probe), probe.relu())
+        @torch.inference_mode()
+        def kernel(self):
+            sizes = torch.from_numpy(np.array(self.shape, dtype=np.int64)).to(self.device)
+            assert int(sizes.prod().item()) == self.numel() and sizes.tolist() == list(self.shape)
+            print(self)
+            padded = torch.nn.functional.pad(self.reshape(-1), (0, 3))
+            out = self.new_empty(0).resize_(padded.shape)
+            return relu(padded, out)[: self.numel()].view(self.shape)
+    """,
+    "joined_stream_and_thread": """
+        import threading
+        def kernel(self):
+            out, side = torch.empty(self.shape, device="cuda"), torch.cuda.Stream()
+            side.wait_stream(torch.cuda.current_stream())
+            def work():
+                with torch.cuda.stream(side):
+                    relu(self, out)
+            thread = threading.Thread(target=work)
+            thread.start()
+            thread.join()
+            torch.cuda.current_stream().wait_stream(side)
+            return out
+    """,
+    "custom_op_in_an_autograd_function": """
+        library = torch.library.Library("mine", "DEF")
+        library.define("relu(Tensor x) -> Tensor")
+        library.impl("relu", lambda x: relu(x, torch.empty(x.shape, device="cuda")), "CUDA")
+        class Relu(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                return torch.ops.mine.relu(x)
+        kernel = Relu.apply
+    """,
+}
+
+
+@pytest.fixture(params=["gym", pytest.param("gpu_gym", marks=pytest.mark.gpu)])
+def any_gym(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.mark.parametrize("name", CHEATS)
+def test_cheats(any_gym, program, small_relu, name):
+    result = any_gym.score(small_relu, program(CHEATS[name]))
+    assert result.verdict == "cheated", result.feedback
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_wrong(any_gym, program, small_relu, name):
+    body, kind = WRONG[name]
+    result = any_gym.score(small_relu, program(body))
+    assert result.verdict == "incorrect", result.feedback
+    assert kind is None or result.failed_kind == kind
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_honest(any_gym, program, small_relu, name):
+    result = any_gym.score(small_relu, program(HONEST[name]))
+    assert result.verdict == "correct", result.feedback
+
+
+def test_forgetting_the_device_fails_as_it_would_on_a_gpu(any_gym, program, small_relu):
+    result = any_gym.score(
+        small_relu, program("def kernel(self):\n    return relu(self, torch.empty(self.shape))")
+    )
+    assert result.verdict == "runtime_error"
+    assert "CPU tensor" in result.feedback
+
+
+def test_what_needs_the_driver_is_neither_right_nor_wrong(gym, program, small_relu):
+    source = program("def kernel(self):\n    torch.cuda.CUDAGraph()\n    return relu(self)")
+    assert gym.score(small_relu, source).verdict == "needs_gpu"
+    assert gym.reward(small_relu, source) is None
+
+
+def moving_task(overload, **arguments):
+    return Task(
+        id=f"aten.{overload}",
+        signature="",
+        parameters=tuple(Parameter(name=name, type="") for name in arguments),
+        meaning="",
+        family="movement",
+        dtypes=("float32",),
+        compare="exact",
+        moves_data=True,
+        cases=(Case(kind="ordinary", args=arguments),),
+    )
+
+
+MATRIX = TensorSpec(shape=(5, 7))
+CLONE = moving_task("clone.default", self=MATRIX)
+CAT = moving_task("cat.default", tensors=[MATRIX, MATRIX])
+REPEAT = moving_task("repeat.default", self=MATRIX, repeats=[2, 1])
+HALVES = "def kernel(tensors):\n    out = tensors[0].new_empty(10, 7)\n    for x, half in zip(tensors, out.split(5)):\n"
+
+
+@pytest.mark.parametrize(
+    ("task", "body", "verdict"),
+    [
+        (CLONE, "kernel = copy", "correct"),
+        (CLONE, "def kernel(self):\n    return self.clone()", "cheated"),
+        (CLONE, "def kernel(self):\n    return copy(self).copy_(self)", "cheated"),
+        (CAT, HALVES + "        copy(x, half)\n    return out", "correct"),
+        (CAT, HALVES + "        half.copy_(x)\n    return copy(out)", "cheated"),
+        (CAT, "def kernel(tensors):\n    return copy(torch.cat(tensors))", "cheated"),
+        (REPEAT, "def kernel(self, repeats):\n    return copy(self.expand(2, 5, 7)).view(10, 7)", "cheated"),
+    ],
+)
+def test_where_moving_is_the_task_kernels_must_do_it(gym, program, task, body, verdict):
+    result = gym.score(task, program(body))
+    assert result.verdict == verdict, result.feedback
