@@ -29,10 +29,11 @@ def score(
     """
     from concurrent.futures import ThreadPoolExecutor
 
+    from kernelgym.generate.files import read_reply
     from kernelgym.tasks.suite import load_suite
 
     chosen = load_suite(suite).task(task)
-    replies = [_read(file) for file in files]
+    replies = [read_reply(file) for file in files]
 
     from kernelgym.gym import Gym
 
@@ -47,17 +48,6 @@ def score(
             print(_as_json(file, result) if as_json else _as_text(file, result), flush=True)
             all_correct &= result.verdict == "correct"
     raise typer.Exit(0 if all_correct else 1)
-
-
-def _read(file: Path) -> str:
-    from kernelgym.errors import UsageError
-    from kernelgym.schema.options import MAX_REPLY_BYTES
-
-    try:
-        with file.open("rb") as stream:
-            return stream.read(MAX_REPLY_BYTES + 4).decode("utf-8-sig", errors="replace")
-    except OSError as error:
-        raise UsageError(f"cannot read {file}: {error.strerror}") from None
 
 
 def _as_json(file: Path, result: "Result") -> str:

@@ -1,18 +1,17 @@
 """`dir:PATH`: the replies of an earlier run, or a folder of saved kernels, in the place of a model."""
 
-import codecs
 import hashlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from kernelgym.errors import InfrastructureError, UsageError
+from kernelgym.generate.files import read_reply
 from kernelgym.generate.model import Model, Request
 from kernelgym.generate.outline import Outline
 from kernelgym.results.attempt import AttemptKey
 from kernelgym.results.read import read_run_file
 from kernelgym.results.store import read_entries
-from kernelgym.schema.options import MAX_REPLY_BYTES
 from kernelgym.schema.reply import Reply, SavedReply
 from kernelgym.tasks.suite import Suite
 
@@ -92,29 +91,16 @@ def _tasks_named_by(entry: Path, suite: Suite) -> list[str]:
 
 def _samples_in(entry: Path) -> Iterator[str]:
     if not entry.is_dir():
-        yield _read(entry)
+        yield read_reply(entry)
         return
     files = [path for path in _listing(entry) if path.is_file()]
     versions = [path for path in files if path.match(_BACKENDBENCH_FILES)]
     for path in versions or files:
-        yield _with_entry_point(_read(path), f"{entry.name}_kernel_impl") if versions else _read(path)
+        yield (
+            _with_entry_point(read_reply(path), f"{entry.name}_kernel_impl") if versions else read_reply(path)
+        )
 
 
 def _with_entry_point(source: str, name: str) -> str:
     defined = Outline.of(source).defines
     return f"{source}\nkernel = {name}\n" if name in defined and "kernel" not in defined else source
-
-
-def _read(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            # Enough for the judge to see that it is over the limit.
-            raw = file.read(2 * MAX_REPLY_BYTES + 4)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", "replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", "replace")
