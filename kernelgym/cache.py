@@ -1,0 +1,49 @@
+"""A folder of files that can all be made again, so no failure to read or write one is an error."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+MAX_BUNDLE_BYTES = 32 << 20
+"""For all the compiled code of one candidate."""
+_SHELF_BYTES = 64 << 20
+_DIGEST_BYTES = 32
+
+
+class FileCache:
+    """Keys are hex digests. Their first digit picks one of 16 shelves, each of which drops its oldest files."""
+
+    def __init__(self, name: str) -> None:
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        self._folder = Path(home, "kernelgym", name)
+
+    def read(self, key: str) -> bytes:
+        """Empty if the entry is missing or damaged."""
+        path = self._folder / key[0] / key
+        try:
+            stored = path.read_bytes()
+        except OSError:
+            return b""
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        digest, data = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+        return data if hashlib.sha256(data).digest() == digest else b""
+
+    def write(self, key: str, data: bytes) -> None:
+        shelf = self._folder / key[0]
+        with contextlib.suppress(OSError):
+            shelf.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=shelf, delete=False) as file:
+                file.write(hashlib.sha256(data).digest() + data)
+            os.replace(file.name, shelf / key)
+            _trim(shelf)
+
+
+def _trim(shelf: Path) -> None:
+    room = _SHELF_BYTES
+    for entry in sorted(os.scandir(shelf), key=lambda entry: -entry.stat().st_mtime_ns):
+        room -= entry.stat().st_size
+        if room < 0:
+            os.unlink(entry)

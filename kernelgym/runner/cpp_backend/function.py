@@ -1,0 +1,49 @@
+"""One compiled C++ function."""
+
+import functools
+from typing import Any
+
+import torch
+
+from kernelgym.errors import InfrastructureError
+from kernelgym.runner.cpp_backend import bounds, build
+from kernelgym.runner.native import gxx, host
+from kernelgym.runner.native.parameters import Signature
+from kernelgym.runner.native.source import COMMON_TYPES, Source
+
+TYPES = {**COMMON_TYPES, torch.float16: "kg::half", torch.bfloat16: "kg::bfloat16"}
+
+
+class Function:
+    def __init__(self, source: Source, expression: str) -> None:
+        self._source = source
+        try:
+            with host.phase("compile"):
+                image = build.optimised(source, expression)
+        except InfrastructureError as error:
+            host.stop(None, str(error))
+        library = gxx.Library(image)
+        self._entry = library.entry
+        self._signature = Signature(expression, library.codes())
+
+    def __call__(self, *arguments: Any) -> None:
+        """Pointer parameters take tensors or None, structs take bytes, and the others take numbers."""
+        signature, runtime = self._signature, host.runtime
+        tensors = signature.tensors(arguments)
+        for tensor in tensors:
+            if not tensor.is_cpu:
+                raise ValueError(f"{signature.name} runs on the CPU, but got a tensor on {tensor.device}")
+        if runtime is None:
+            self._entry(signature.pack(arguments))
+            return
+        # Opaque, so that PyTorch stays watched if the kernel calls back into Python.
+        with runtime.launch(signature.name, tensors, opaque=True) as regions:
+            if regions and self._rehearsal:
+                self._rehearsal.run(arguments, regions)
+            self._entry(signature.pack(arguments))
+
+    @functools.cached_property
+    def _rehearsal(self) -> bounds.Rehearsal | None:
+        with host.phase("compile"):
+            image = build.instrumented(self._source, self._signature.name)
+        return bounds.Rehearsal(image, self._source, self._signature) if image else None

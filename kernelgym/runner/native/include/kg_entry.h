@@ -1,0 +1,44 @@
+// Exports one function of a host build: its parameter codes, and an entry that unpacks its arguments.
+#pragma once
+#include "kg_signature.h"
+
+namespace kg {
+
+template <class T> struct IsReference { static constexpr bool value = false; };
+template <class T> struct IsReference<T&> { static constexpr bool value = true; };
+
+template <class T> T take(const char*& next, const char* start) {
+  next += -(unsigned long)(next - start) % alignof(T);
+  struct { char bytes[sizeof(T)]; } raw;
+  __builtin_memcpy(&raw, next, sizeof(T));
+  next += sizeof(T);
+  return __builtin_bit_cast(T, raw);
+}
+
+// Braces evaluate arguments from left to right, which a plain call does not promise.
+struct Call {
+  template <class Function, class... Arguments> Call(Function function, Arguments... arguments) {
+    function(arguments...);
+  }
+};
+
+template <class... Parameters> void unpack(void (*function)(Parameters...), const char* start) {
+  static_assert((!IsReference<Parameters>::value && ...), "parameters are pointers or values, not references");
+  const char* next = start;
+  Call{function, take<Parameters>(next, start)...};
+}
+
+template <unsigned long... codes> const unsigned long* listed(Codes<codes...>) {
+  static const unsigned long list[] = {codes..., 0};
+  return list;
+}
+
+}  // namespace kg
+
+#define KG_VISIBLE extern "C" __attribute__((visibility("default")))
+#define KG_EXPORT(...)                                                                              \
+  static constexpr auto kg_function = &__VA_ARGS__;                                                 \
+  KG_VISIBLE const unsigned long* kg_codes() {                                                      \
+    return kg::listed(kg::Describe<decltype(+kg_function)>::type{});                                \
+  }                                                                                                 \
+  KG_VISIBLE void kg_entry(const char* arguments) { kg::unpack(kg_function, arguments); }

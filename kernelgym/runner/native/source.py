@@ -1,0 +1,100 @@
+"""A module's source text, the functions named in it, and compiler messages in the candidate's terms."""
+
+import linecache
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import torch
+
+from kernelgym.runner.backend import CANDIDATE_FILE
+
+SOURCE_FILE = "kernel.src"
+"""What compilers call the text."""
+_ERRORS_SHOWN = 3
+_LINES_PER_ERROR = 5
+_LINE_WIDTH = 240
+_PLACE = re.compile(rf"(?:\./)?{re.escape(SOURCE_FILE)}(?:\((\d+)\)|:(\d+)(?::\d+)?)")
+_ERROR = re.compile(r"\b(?:error|fatal|Error)\b[^:]{0,12}:|undefined reference")
+
+TemplateArgument = torch.dtype | bool | int | str
+
+COMMON_TYPES = {
+    torch.float32: "float",
+    torch.float64: "double",
+    torch.bool: "bool",
+    torch.int8: "int8_t",
+    torch.int16: "int16_t",
+    torch.int32: "int32_t",
+    torch.int64: "int64_t",
+    torch.uint8: "uint8_t",
+    torch.uint16: "uint16_t",
+    torch.uint32: "uint32_t",
+    torch.uint64: "uint64_t",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    options: tuple[str, ...]
+    written_in: str = field(default="", compare=False)
+    """The Python file that holds the text."""
+
+    def place(self, line: int) -> str:
+        """Names a line of the text: as a line of the Python file, if it stands there word for word."""
+        python = "".join(linecache.getlines(self.written_in))
+        start = python.find(self.text)
+        if start < 0:
+            return f"source line {line}"
+        name = self.written_in.rpartition("/")[2] or CANDIDATE_FILE
+        return f"{name}:{python.count(chr(10), 0, start) + line}"
+
+    def quote(self, line: int) -> str:
+        text = "".join(self.text.split("\n")[line - 1 : line]).strip()
+        return f"{self.place(line)}: {text[:_LINE_WIDTH]}"
+
+    def explain(self, log: str) -> str:
+        """Shortens a compiler's log to its first errors."""
+        entries = re.split(r"\n(?=\S)", log.strip())
+        errors = [at for at, entry in enumerate(entries) if _ERROR.search(entry.partition("\n")[0])]
+        kept = [entries[at] for at in errors[:_ERRORS_SHOWN]] or entries[-1:]
+        if errors and not _PLACE.match(kept[0]):
+            # What follows an error outside the text is noise, but what precedes it may be the line that led there.
+            causes = [
+                entry for entry in entries[: errors[0]] if _PLACE.match(entry) and "required from" in entry
+            ]
+            kept = causes[:1] + kept[:1]
+        lines = [line for entry in kept for line in _without_markers(entry)[:_LINES_PER_ERROR]]
+        return _PLACE.sub(lambda found: self.place(int(found[1] or found[2])), "\n".join(lines))
+
+
+def _without_markers(entry: str) -> list[str]:
+    lines = (line for line in entry.splitlines() if not re.fullmatch(r"[\s|^~]*", line))
+    return [re.sub(r"^\s+(\d+ \|\s*)?", "    ", line)[:_LINE_WIDTH] for line in lines]
+
+
+def make_source(code: object, options: Iterable[str], written_in: str) -> Source:
+    if not isinstance(code, str):
+        raise TypeError(f"code must be a str, not {type(code).__name__}")
+    words = options.split() if isinstance(options, str) else options
+    return Source(code, tuple(words), written_in)
+
+
+def instantiate(name: str, arguments: Iterable[TemplateArgument], types: Mapping[torch.dtype, str]) -> str:
+    """Spells `name<arguments>` in C++."""
+    spelled = []
+    for argument in arguments:
+        if isinstance(argument, torch.dtype):
+            if argument not in types:
+                raise TypeError(f"{argument} has no C++ type here; name one as a string")
+            spelled.append(types[argument])
+        elif isinstance(argument, bool):
+            spelled.append(str(argument).lower())
+        elif isinstance(argument, int | str):
+            spelled.append(str(argument))
+        else:
+            raise TypeError(
+                f"a template argument is a dtype, int, bool or str, not {type(argument).__name__}"
+            )
+    return f"{name}<{', '.join(spelled)}>" if spelled else name
