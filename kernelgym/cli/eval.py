@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kernelgym.evaluation.run import Outcome
 
 INTERRUPTED = 130
+MAX_TIMEOUT_S = 1_000_000
 
 
 def eval_command(
@@ -48,6 +49,7 @@ def eval_command(
     ] = None,
     timeout: Annotated[float, Option(metavar="SECONDS", help="For a candidate's own code.")] = 30.0,
     effort: Annotated[Literal["quick", "thorough"], Option(help="How long to measure for.")] = "thorough",
+    compile_baseline: Annotated[bool, Option("--compile-baseline", help="Also time torch.compile.")] = False,
     rank_by: Annotated[
         Literal["speedup", "energy", "edp"], Option(help="Orders the closing table.")
     ] = "speedup",
@@ -72,6 +74,8 @@ def eval_command(
 
     if concurrency < 1:
         raise UsageError(f"--concurrency must be above 0, not {concurrency}")
+    if not 0 < timeout <= MAX_TIMEOUT_S:
+        raise UsageError(f"--timeout must be above 0 and at most {MAX_TIMEOUT_S}, not {timeout:g}")
     targets = tuple(dict.fromkeys(",".join(arch or ()).replace(",", " ").split()))
     asked = Asked(
         model=model,
@@ -83,7 +87,14 @@ def eval_command(
         base_url=base_url,
         sampling=Sampling(temperature, max_tokens, reasoning_effort),
         prompts=prompts,
-        judge=JudgeOptions(sandbox=sandbox, device=device, arch=targets, timeout_s=timeout, effort=effort),
+        judge=JudgeOptions(
+            sandbox=sandbox,
+            device=device,
+            arch=targets,
+            timeout_s=timeout,
+            effort=effort,
+            compile_baseline=compile_baseline,
+        ),
         generate_only=generate_only,
     )
     with RunDisplay(judging=not generate_only) as display:

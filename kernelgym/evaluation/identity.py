@@ -72,8 +72,10 @@ def check_same_run(folder: Path, earlier: Run, now: Run) -> None:
 
 
 def _binding_facts(run: Run) -> dict[str, object]:
+    # Which CPU emulates a GPU makes no difference.
+    is_timed = run.settings.device == "cuda" or run.settings.language == "cpp"
     return {
-        "device_name": run.environment.device_name,
+        "device_name": run.environment.device_name if is_timed else None,
         **run.settings.model_dump(),
         **{name: run.environment.versions.get(name) for name in ("kernelgym", "torch", "triton")},
         "the number of tasks": len(run.tasks),

@@ -47,6 +47,7 @@ class Asked:
 class Plan:
     settings: RunSettings
     """What the sandbox and the prompts settle is not in them yet."""
+    suite_folder: Path
     tasks: list[Task]
     prompts: Prompts
     name: ModelName
@@ -97,17 +98,18 @@ def make_plan(asked: Asked, notify: Notify) -> Plan:
         base_url=endpoint.public_url,
         arch=asked.judge.arch,
         effort=asked.judge.effort,
+        compile_baseline=asked.judge.compile_baseline,
         **asdict(settle_sampling(name, asked.sampling)),
     )
     if not name.is_api and (asked.base_url or asked.prompts or asked.sampling != Sampling()):
         notify(f"{name} reads no prompt and sends no request, so the flags that shape them have no effect")
-    plan = Plan(settings, tasks, Prompts(asked.prompts), name, endpoint, None)
+    plan = Plan(settings, suite.folder, tasks, Prompts(asked.prompts), name, endpoint, None)
     if saved_run:
         plan = _replaying(plan, saved_run, asked)
     elif folder:
         plan = _reading_kernels(plan, SavedKernels(folder, suite), asked, notify)
     elif not name.is_api:
-        plan = replace(plan, offline_model=Baseline(settings.language))
+        plan = replace(plan, offline_model=Baseline(tasks, settings.language))
     if plan.settings.turns > 1:
         if asked.generate_only:
             raise UsageError("--generate-only cannot take more than one turn: later turns answer the judge")
@@ -122,10 +124,9 @@ def _check_numbers(asked: Asked) -> None:
         "--samples": asked.samples,
         "--turns": asked.turns,
         "--max-tokens": asked.sampling.max_tokens,
-        "--timeout": asked.judge.timeout_s,
     }
     for flag, number in positive.items():
-        if number is not None and not 0 < number < math.inf:
+        if number is not None and number < 1:
             raise UsageError(f"{flag} must be above 0, not {number}")
 
 

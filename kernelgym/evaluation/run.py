@@ -84,12 +84,14 @@ def _open_gym(plan: Plan, asked: Asked) -> "Gym":
     from kernelgym.gym import Gym
 
     return Gym(
+        suite=plan.suite_folder,
         language=plan.settings.language,
         sandbox=asked.judge.sandbox,
         device=asked.judge.device,
         arch=plan.settings.arch,
         timeout=asked.judge.timeout_s,
         effort=asked.judge.effort,
+        compile_baseline=asked.judge.compile_baseline,
     )
 
 

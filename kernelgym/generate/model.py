@@ -1,6 +1,7 @@
 """What a run asks of a model, and the ways in which a provider can fail to answer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kernelgym.errors import InfrastructureError
@@ -41,8 +42,9 @@ class Model(ABC):
 class Baseline(Model):
     """The rule-based generator. It reads the task, not the prompt."""
 
-    def __init__(self, language: str) -> None:
-        self._language = language
+    def __init__(self, tasks: Iterable[Task], language: str) -> None:
+        # Now, on one thread: it uses `ast.parse`, which fails now and then when Python 3.11 runs two at once.
+        self._sources = {task.id: write_kernel(task, language) for task in tasks}
 
     def reply(self, request: Request) -> Reply:
-        return Reply(reply=write_kernel(request.task, self._language) or "")
+        return Reply(reply=self._sources[request.task.id] or "")

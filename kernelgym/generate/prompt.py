@@ -107,12 +107,15 @@ def _check_overrides(folder: Path, names: list[str]) -> None:
 
 def _target(language: str, arch: str | None, gpu: str | None) -> str:
     if language == "cpp":
+        if arch:
+            raise UsageError("C++ kernels run on the CPU, so they take no --arch")
         return "a multi-core CPU"
     if gpu:
         return f"the {gpu} GPU"
     arch = arch or DEFAULT_ARCH
-    if arch not in TARGETS:
-        raise UsageError(f"unknown target {arch!r}; choose from {', '.join(TARGETS)}")
+    known = [name for name in TARGETS if language == "triton" or name.startswith("sm_")]
+    if arch not in known:
+        raise UsageError(f"unknown {language} arch {arch!r}; choose from {', '.join(known)}")
     return f"an {TARGETS[arch].name} GPU ({arch})"
 
 

@@ -1,0 +1,114 @@
+"""`--model dir:PATH`."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from kernelgym.evaluation.saved import SavedKernels
+from kernelgym.tasks.suite import load_suite
+
+RELU, MM = "aten.relu.default", "aten.mm.default"
+
+
+def write(files):
+    for name, content in files.items():
+        path = Path("saved", name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+@pytest.fixture
+def generate(cli, provider):
+    flags = ["--model", "claude-x", "--base-url", provider.root, "--suite", "smoke", "--temperature", 1]
+    return lambda: cli(
+        "eval",
+        *flags,
+        "--tasks",
+        "relu",
+        "--tasks",
+        "mm",
+        "--samples",
+        2,
+        "--generate-only",
+        "--out",
+        "asked",
+    )
+
+
+def test_replies_made_elsewhere_are_scored_under_their_models_name(
+    cli, generate, provider, warm_judge, lines
+):
+    assert generate().status == 0
+    assert lines("asked/records.jsonl") == []
+    assert cli("eval", "--model", "dir:asked", "--out", "scored").status == 0
+    records = lines("scored/records.jsonl")
+    assert len(records) == len(provider.seen) == 4
+    assert {(r["model"], r["generation"]["output_tokens"]) for r in records} == {("anthropic:claude-x", 7)}
+    settings = json.loads(Path("scored/run.json").read_text())["settings"]
+    assert (settings["temperature"], settings["samples"]) == (1, 2) and "asked" in settings["replies_from"]
+    assert cli("eval", "--model", "dir:asked", "--out", "asked").status == 2
+    assert "has only 2" in cli("eval", "--model", "dir:asked", "--samples", 3).err
+
+
+def test_a_reply_that_never_came_is_not_held_against_the_model(cli, generate, provider, warm_judge, lines):
+    provider.respond = lambda seen: provider.Answer(status=500 if seen.task == MM else 200)
+    assert generate().status == 3
+    assert cli("eval", "--model", "dir:asked", "--out", "scored").status == 3
+    assert {record["task"] for record in lines("scored/records.jsonl")} == {RELU}
+    provider.respond = lambda _: provider.Answer()
+    assert generate().status == cli("eval", "--model", "dir:asked", "--out", "scored").status == 0
+    assert len(lines("scored/records.jsonl")) == 4
+
+
+def test_a_folder_of_kernels_is_scored_and_an_edit_is_not_passed_over(cli, warm_judge, relu, lines):
+    backendbench = relu["right"].replace("def kernel(", "def relu__default_kernel_impl(")
+    write({"relu__default/relu__default_implementation_v1.py": backendbench, "rleu.py": "", "notes.pdf": ""})
+    flags = [
+        "eval",
+        "--model",
+        "dir:saved",
+        "--suite",
+        "smoke",
+        "--tasks",
+        "relu",
+        "--tasks",
+        "mm",
+        "--out",
+        "run",
+    ]
+    ran = cli(*flags)
+    assert {r["task"]: r["verdict"] for r in lines("run/records.jsonl")} == {RELU: "correct", MM: "no_code"}
+    assert "rleu.py: unknown task" in ran.err and "1 of 2 tasks have no file" in ran.err
+    write({"mm.py": "import torch\n"})
+    assert "replies_from was" in cli(*flags).err
+
+
+def test_layouts_orders_and_encodings(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    write(
+        {
+            "aten.mm.default.md": "caf\xe9".encode("utf-16"),
+            "add.Tensor.txt": "caf\xe9".encode("cp1252"),
+            "relu/v10.py": "ten",
+            "relu/v9.py": "nine".encode("utf-8-sig"),
+            "relu/README.md": "",
+            "relu/.v9.py.swp": "",
+            "sum/sum_implementation_1.py": "def sum_kernel_impl(): pass\n",
+            "sum/notes.md": "",
+            "_softmax__default/_softmax__default_implementation.py": "def kernel(): pass\n",
+        }
+    )
+    assert SavedKernels(Path("saved"), load_suite("smoke")).by_task == {
+        MM: ["caf\xe9"],
+        "aten.add.Tensor": ["caf\xe9"],
+        RELU: ["nine", "ten"],
+        "aten.sum.dim_IntList": ["def sum_kernel_impl(): pass\n\nkernel = sum_kernel_impl\n"],
+        "aten._softmax.default": ["def kernel(): pass\n"],
+    }
+
+
+def test_a_folder_with_nothing_to_score_is_refused_with_the_layout(cli):
+    write({"my_kernel.py": ""})
+    ran = cli("eval", "--model", "dir:saved", "--suite", "smoke")
+    assert ran.status == 2 and "TASK.py" in ran.err
