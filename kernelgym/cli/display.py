@@ -1,52 +1,95 @@
-"""The table that ends a run."""
+"""The tables that end `eval` and `leaderboard`."""
 
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Column, Table
 from rich.text import Text
 
 from kernelgym.results.attempt import Attempt
-from kernelgym.results.metrics import ERROR, NOT_RUN, Metrics
-from kernelgym.results.ranking import RankBy, Ranked, rank_candidates
+from kernelgym.results.metrics import NOT_RUN, Metrics
+from kernelgym.results.ranking import RankBy, Ranked, rank_candidates, representative
 from kernelgym.results.read import read_run
 from kernelgym.results.setup import model_label
 from kernelgym.results.text import count, one_line, percent, plain_text, quantity, times
+from kernelgym.results.tables import ranking_table
+from kernelgym.schema.leaderboard import Leaderboard
 
-__all__ = ["plain_text", "print_summary"]
+__all__ = ["plain_text", "print_boards", "print_summary"]
 
 MAX_ROWS = 40
 """A run with more attempts shows one for each task; one with more tasks shows families and the best."""
 TOP_ROWS = 15
 _PIPE_WIDTH = 140
+_COLUMNS = (
+    "rank",
+    "task",
+    "sample",
+    "turn",
+    "verdict",
+    "passed",
+    "speedup",
+    "95% interval",
+    "energy",
+    "ratio",
+)
 _STYLES = {"correct": "green", "cheated": "magenta", "needs_gpu": "cyan", "no_code": "dim", NOT_RUN: "dim"}
 
 
 def print_summary(run_dir: Path | str, rank_by: RankBy = "speedup", console: Console | None = None) -> None:
-    if console is None:
-        console = Console()
-        if not console.is_terminal:
-            console = Console(width=_PIPE_WIDTH)
+    console = console or _console()
     metrics = Metrics(read_run(run_dir))
     results, settings = metrics.results, metrics.results.run.settings
     device = results.run.environment.device_name or settings.device or "no device"
     title = f"{model_label(settings.model)} on {settings.suite}: {settings.language}, {device}"
-    console.print(Text(one_line(title), style="bold"), soft_wrap=True)
+    console.print(Text(one_line(title), style="bold"), soft_wrap=True, end="\n\n")
 
     if len(metrics.task_ids) <= MAX_ROWS:
-        console.print(_candidate_table(metrics, _every_task(metrics, rank_by)))
+        console.print(_candidate_table(metrics, _every_task(metrics, rank_by), console.width))
     else:
         console.print(_family_table(metrics))
         best = (rank_candidates(results.by_task[task], rank_by)[0].attempt for task in metrics.passed_tasks)
         ranked = [row for row in rank_candidates(sorted(best, key=lambda a: a.key), rank_by) if row.rank]
         if ranked:
-            console.print(f"The best {min(TOP_ROWS, len(ranked))} of {count(len(ranked), 'measured task')}:")
-            console.print(_candidate_table(metrics, ranked[:TOP_ROWS]))
+            console.print(
+                f"\nThe best {min(TOP_ROWS, len(ranked))} of {count(len(ranked), 'measured task')}:"
+            )
+            console.print(_candidate_table(metrics, ranked[:TOP_ROWS], console.width))
+    console.print()
     for line in _totals(metrics, rank_by):
         console.print(line if isinstance(line, Text) else Text(one_line(line)), soft_wrap=True)
+
+
+def print_boards(leaderboard: Leaderboard) -> None:
+    console = _console()
+    for board in leaderboard.boards:
+        console.print(Text(one_line(f"{board.title}: {board.device}"), style="bold"), soft_wrap=True)
+        if board.apart_because:
+            reasons = one_line("; ".join(board.apart_because))
+            console.print(Text(f"Not ranked with the first table: {reasons}"), soft_wrap=True)
+        header, rows = ranking_table(board)
+        shown = [
+            index
+            for index, name in enumerate(header)
+            if name in ("Rank", "Model", "Status", *board.ranked_by)
+        ]
+        table = _table(*(Column(header[index], overflow="fold") for index in shown))
+        for row in rows:
+            table.add_row(*(Text(one_line(row[index])) for index in shown))
+        console.print(table)
+        console.print()
+
+
+def _console() -> Console:
+    console = Console()
+    return console if console.is_terminal else Console(width=_PIPE_WIDTH)
+
+
+def _table(*columns: Column | str) -> Table:
+    return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
 
 
 def _every_task(metrics: Metrics, rank_by: RankBy) -> list[Ranked | str]:
@@ -55,46 +98,36 @@ def _every_task(metrics: Metrics, rank_by: RankBy) -> list[Ranked | str]:
     if len(metrics.results.attempts) <= MAX_ROWS:
         shown = [attempt for attempts in by_task.values() for attempt in attempts]
     else:
-        shown = [_representative(attempts, rank_by) for attempts in by_task.values() if attempts]
+        shown = [representative(attempts, rank_by) for attempts in by_task.values() if attempts]
     failed = [Ranked(attempt, None, False, False) for attempt in shown if not attempt.passed]
     return [*rank_candidates(shown, rank_by), *failed, *(task for task in by_task if not by_task[task])]
 
 
-def _representative(attempts: list[Attempt], rank_by: RankBy) -> Attempt:
-    """The best candidate, or one that failed in the commonest way."""
-    if ranked := rank_candidates(attempts, rank_by):
-        return ranked[0].attempt
-    commonest = Counter(attempt.outcome for attempt in attempts).most_common(1)[0][0]
-    return next(attempt for attempt in attempts if attempt.outcome == commonest)
-
-
-def _candidate_table(metrics: Metrics, rows: Iterable[Ranked | str]) -> Table:
+def _candidate_table(metrics: Metrics, rows: Iterable[Ranked | str], width: int) -> Table:
     cells = [_cells(metrics, row) for row in rows]
-    order = ["rank", "task", "sample", "turn", "verdict", "passed", "speedup", "95% interval", "energy"]
-    order += ["vs eager", "EDP"]
-    headers = [header for header in order if any(row.get(header) for row in cells)]
-    left = ("task", "verdict")
-    columns = [
-        Column(
-            header, justify="left" if header in left else "right", overflow="fold", no_wrap=header != "task"
-        )
-        for header in headers
-    ]
-    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    widths = {
+        header: max(len(header), *(len(row.get(header, "")) for row in cells)) + 2
+        for header in _COLUMNS
+        if any(header in row for row in cells)
+    }
+    for spare in ("95% interval", "ratio"):
+        if sum(widths.values()) > width:
+            widths.pop(spare, None)
+    table = _table()
+    for header in widths:
+        justify: JustifyMethod = "left" if header in ("task", "verdict") else "right"
+        table.add_column(header, justify=justify, overflow="fold", no_wrap=header != "task")
     if any("*" in row.get("rank", "") for row in cells):
         table.caption = "= tied   * on the speed-energy Pareto front"
     for row in cells:
         style = _STYLES.get(row["verdict"], "red")
-        table.add_row(
-            *(Text(row.get(name, ""), style=style if name == "verdict" else "") for name in headers)
-        )
+        table.add_row(*(Text(row.get(name, ""), style=style if name == "verdict" else "") for name in widths))
     return table
 
 
 def _cells(metrics: Metrics, row: Ranked | str) -> dict[str, str]:
     if isinstance(row, str):
-        errored = any(key.task == row for key in metrics.results.errors)
-        return {"task": one_line(row), "verdict": ERROR if errored else NOT_RUN}
+        return {"task": one_line(row), "verdict": metrics.why_missing(row)}
     attempt = row.attempt
     cells = {"task": one_line(attempt.key.task), "verdict": attempt.outcome}
     if row.rank:
@@ -112,13 +145,13 @@ def _cells(metrics: Metrics, row: Ranked | str) -> dict[str, str]:
     if attempt.passed and attempt.energy_j:
         cells["energy"] = quantity(attempt.energy_j.value, "J")
         if attempt.energy_ratio:
-            cells["vs eager"] = times(attempt.energy_ratio.value)
+            cells["ratio"] = times(attempt.energy_ratio.value)
     return cells
 
 
 def _family_table(metrics: Metrics) -> Table:
     numbers = (Column(header, justify="right") for header in ("tasks", "passed"))
-    table = Table("family", *numbers, "other verdicts", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = _table("family", *numbers, "other verdicts")
     for family, tasks in metrics.tasks_by("family").items():
         failures = Counter(
             attempt.outcome
@@ -157,7 +190,7 @@ def _totals(metrics: Metrics, rank_by: RankBy) -> Iterable[str | Text]:
             f"correct and faster than eager on {percent(metrics.fast(1).mean())} of all"
         )
     if energy:
-        yield f"Eager's energy over the kernel's: {times(energy.mean.value)} over {count(energy.tasks, 'task')}"
+        yield f"Energy ratio: geometric mean {times(energy.mean.value)} over {count(energy.tasks, 'task')}"
     elif metrics.passed_tasks and not any(attempt.energy_j for attempt in results.attempts.values()):
         unranked = f"; nothing to rank by {rank_by}" if rank_by != "speedup" else ""
         yield f"{'Energy' if speedup else 'Speedup and energy'}: not measured{why}{unranked}"

@@ -42,6 +42,8 @@ class Attempt:
     energy_ratio: Interval | None = None
     edp_js: float | None = None
     method: int | None = None
+    sensor: str | None = None
+    seed: int | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
     offset: int = 0
@@ -52,6 +54,11 @@ class Attempt:
     @property
     def passed(self) -> bool:
         return self.verdict is Verdict.CORRECT and self.revoked is None
+
+    @property
+    def failed(self) -> bool:
+        """Neither this nor `passed` holds for `needs_gpu`."""
+        return not self.passed and self.verdict is not Verdict.NEEDS_GPU
 
     @property
     def outcome(self) -> str:
@@ -67,6 +74,7 @@ class Attempt:
             record.verdict,
             first_line((record.unmeasured or "") if correct else record.feedback, HEADLINE_LENGTH),
             record.failed_kind and sys.intern(record.failed_kind),
+            seed=record.seed,
             offset=offset,
         )
         if record.generation:
@@ -81,6 +89,7 @@ class Attempt:
                 attempt.energy_ratio = _interval("energy_ratio", ratio and ratio.value, ratio)
                 attempt.edp_js = _positive("edp_js", measured.edp_js)
                 attempt.method = measured.method
+                attempt.sensor = next((sys.intern(c.energy.sensor) for c in measured.cases if c.energy), None)
         return attempt
 
 

@@ -2,9 +2,10 @@
 
 import codecs
 import logging
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import BinaryIO, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -48,6 +49,14 @@ def read_lines(path: Path, model: type[Model]) -> Iterator[Line[Model]]:
         return
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+
+def drop_torn_line(file: BinaryIO, model: type[BaseModel]) -> None:
+    """Readies a file, open unbuffered with "a+b", so that the next line cannot join half of an earlier one."""
+    end = max((line.end for line in read_lines(Path(file.name), model)), default=0)
+    file.truncate(end)
+    if end and os.pread(file.fileno(), 1, end - 1) != b"\n":
+        file.write(b"\n")
 
 
 def describe_damage(error: ValidationError) -> str:

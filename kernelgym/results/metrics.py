@@ -39,21 +39,25 @@ def pass_at_k(samples: int, passing: int, k: int) -> float:
 
 def mean_over_tasks(scores: PerTask) -> Interval:
     """The mean, with the middle 95% of the means of tasks resampled with replacement."""
-    random = np.random.default_rng(0)
-    means = [
-        scores[random.integers(len(scores), size=(_BATCH, len(scores)))].mean(axis=1)
-        for _ in range(RESAMPLES // _BATCH)
-    ]
-    low, high = np.quantile(np.concatenate(means), [0.025, 0.975])
+    random, tasks = np.random.default_rng(0), len(scores)
+    distinct, counts = np.unique(scores, return_counts=True)
+    if len(distinct) * 8 <= tasks:
+        # The same distribution, cheaper: a rate takes few values, so draw how often each comes up.
+        means = random.multinomial(tasks, counts / tasks, size=RESAMPLES) @ distinct / tasks
+    else:
+        batches = (random.integers(tasks, size=(_BATCH, tasks)) for _ in range(RESAMPLES // _BATCH))
+        means = np.concatenate([scores[batch].mean(axis=1) for batch in batches])
+    low, high = np.quantile(means, [0.025, 0.975])
     value = float(scores.mean())
     return Interval(value, min(float(low), value), max(float(high), value))
 
 
 def differ_on_same_tasks(first: PerTask, second: PerTask) -> bool:
     """Whether fewer than 5% of random swaps of the two runs' scores, task by task, leave a gap as wide."""
-    gaps = (first - second)[first != second]
-    signs = np.random.default_rng(0).integers(2, size=(RESAMPLES, len(gaps)), dtype=np.int8) * 2 - 1
-    return bool(np.mean(np.abs(signs @ gaps) >= abs(gaps.sum()) - 1e-9) < 0.05)
+    gaps = first - second
+    sizes, counts = np.unique(np.abs(gaps[gaps != 0]).round(12), return_counts=True)
+    swapped = np.random.default_rng(0).binomial(counts, 0.5, size=(RESAMPLES, len(counts)))
+    return bool(np.mean(np.abs((counts - 2 * swapped) @ sizes) >= abs(gaps.sum()) - 1e-6) < 0.05)
 
 
 class Metrics:
@@ -94,9 +98,16 @@ class Metrics:
             parts.append(f"{count(missing, 'attempt')} not run")
         return ", ".join(parts) or None
 
+    def complete(self, task: str) -> bool:
+        return len(self.results.by_task[task]) == self.samples * self.turns
+
+    def why_missing(self, task: str) -> str:
+        """The outcome of a task that lacks records."""
+        return ERROR if task in self._errored_tasks else NOT_RUN
+
     @cached_property
-    def timed(self) -> bool:
-        return any(attempt.speedup for attempt in self.results.attempts.values())
+    def _errored_tasks(self) -> set[str]:
+        return {key.task for key in self.results.errors}
 
     def passes(self, k: int = 1) -> PerTask:
         """pass@k."""

@@ -1,6 +1,7 @@
 """Orders correct candidates by speed or energy, without telling apart what the measurements cannot."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -51,6 +52,14 @@ def rank_candidates(attempts: Iterable[Attempt], by: RankBy = "speedup") -> list
     return ranked + [Ranked(attempt, None, False, False) for attempt in unranked]
 
 
+def representative(attempts: Sequence[Attempt], by: RankBy = "speedup") -> Attempt:
+    """The best of a task's candidates, or the first that failed in the commonest way."""
+    if ranked := rank_candidates(attempts, by):
+        return ranked[0].attempt
+    commonest = Counter(attempt.outcome for attempt in attempts).most_common(1)[0][0]
+    return next(attempt for attempt in attempts if attempt.outcome == commonest)
+
+
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[bool]:
     """For each point, whether no other dominates it. More is better on both axes."""
     front = set()
@@ -64,7 +73,7 @@ def pareto_front(points: Sequence[tuple[float, float]]) -> list[bool]:
 
 
 def tie_groups(best_first: Iterable[Item], tied: Callable[[Item, Item], bool]) -> list[list[Item]]:
-    """Splits into ranks. Being tied is not transitive, so an item joins a rank only if tied with all in it."""
+    """Splits into ranks. Ties are not transitive, so an item joins a rank only if tied with all in it."""
     groups: list[list[Item]] = []
     for item in best_first:
         if groups and all(tied(item, other) for other in groups[-1]):

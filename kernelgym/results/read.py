@@ -48,18 +48,30 @@ class RunResults:
 
     def records(self, attempts: Iterable[Attempt]) -> Iterator[Record]:
         """The whole record of each of `attempts`, read again from the file."""
+        return map(Record.model_validate_json, self.record_lines(attempts))
+
+    def record_lines(self, attempts: Iterable[Attempt]) -> Iterator[bytes]:
+        """As `records`, but the JSON as it stands in the file."""
         if wanted := list(attempts):
             with (self.path / RECORDS_FILE).open("rb") as file:
                 for attempt in wanted:
                     file.seek(attempt.offset)
-                    yield Record.model_validate_json(file.readline().removeprefix(codecs.BOM_UTF8).strip())
+                    yield file.readline().removeprefix(codecs.BOM_UTF8).strip()
+
+
+def read_runs(paths: Iterable[Path]) -> list[RunResults]:
+    """Reads each run once. A folder of runs stands for the runs in it."""
+    folders: dict[Path, Path] = {}
+    for path in map(_folder_of, paths):
+        inner = [] if (path / RUN_FILE).exists() else sorted(path.glob(f"*/{RUN_FILE}"))
+        for folder in [file.parent for file in inner] or [path]:
+            folders.setdefault(folder.resolve(), folder)
+    return [read_run(folder) for folder in folders.values()]
 
 
 def read_run(path: Path | str) -> RunResults:
     """Reads the run in the folder `path`. Damage is a UsageError that names the file and line."""
-    folder = Path(path)
-    if folder.name in (RUN_FILE, RECORDS_FILE) and folder.is_file():
-        folder = folder.parent
+    folder = _folder_of(Path(path))
     run = read_run_file(folder)
     attempts = _read_attempts(folder / RECORDS_FILE, run)
     _apply_revocations(folder / REVOCATIONS_FILE, attempts)
@@ -78,7 +90,8 @@ def read_run_file(folder: Path) -> Run:
         text = path.read_text(encoding="utf-8-sig")
         fields = json.loads(text)
     except (FileNotFoundError, NotADirectoryError):
-        raise UsageError(_not_a_run(folder)) from None
+        problem = f"not a run's folder: it has no {RUN_FILE}" if folder.exists() else "no such run"
+        raise UsageError(f"{folder}: {problem}") from None
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -106,12 +119,8 @@ def read_run_file(folder: Path) -> Run:
     return run
 
 
-def _not_a_run(folder: Path) -> str:
-    if not folder.exists():
-        return f"{folder}: no such run"
-    inner = sorted(folder.glob(f"*/{RUN_FILE}")) if folder.is_dir() else []
-    hint = f"; name the runs inside it, such as {inner[0].parent}" if inner else ""
-    return f"{folder} is not a run's folder: it has no {RUN_FILE}{hint}"
+def _folder_of(path: Path) -> Path:
+    return path.parent if path.name in (RUN_FILE, RECORDS_FILE) and path.is_file() else path
 
 
 def _line_of(text: str, location: Iterable[str | int]) -> int:

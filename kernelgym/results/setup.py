@@ -1,5 +1,85 @@
 """What a run was run on: the facts that decide whether two runs' figures compare."""
 
+from dataclasses import dataclass
+from typing import Self
+
+from kernelgym.results.read import RunResults
+from kernelgym.results.text import count
+from kernelgym.schema.record import Verdict
+from kernelgym.schema.run import Run
+
+
+def language_label(run: Run) -> str:
+    return {"triton": "Triton", "cuda": "CUDA", "cpp": "C++"}[run.settings.language]
+
 
 def model_label(model: str) -> str:
     return "baseline (rule-based, not an LLM)" if model == "baseline" else model
+
+
+def device_label(run: Run) -> str:
+    kind, name = run.settings.device, run.environment.device_name
+    if kind is None:
+        return "no device (replies only)"
+    label = f"{name} ({kind})" if name and name != kind else kind
+    # Only the first target decides verdicts.
+    return f"{label}, compiled for {run.settings.arch[0]}" if run.settings.arch else label
+
+
+@dataclass(frozen=True)
+class Setup:
+    suite: str
+    suite_hash: str
+    tasks: frozenset[tuple[str, str]]
+    """Ids and hashes."""
+    device: str
+    language: str
+    effort: str
+    methods: frozenset[int | None] | None
+    """Versions of the timing method; empty if nothing was timed, None if nothing was correct to time."""
+
+    @classmethod
+    def of(cls, results: RunResults) -> Self:
+        run, settings = results.run, results.run.settings
+        correct = [attempt for attempt in results.attempts.values() if attempt.verdict is Verdict.CORRECT]
+        return cls(
+            suite=settings.suite,
+            suite_hash=settings.suite_hash,
+            tasks=frozenset((task.id, task.hash) for task in run.tasks),
+            device=device_label(run),
+            language=language_label(run),
+            effort=settings.effort,
+            methods=frozenset(a.method for a in correct if a.speedup) if correct else None,
+        )
+
+    @property
+    def suite_version(self) -> str:
+        return f"{self.suite} {self.suite_hash[:12]}"
+
+    @property
+    def method(self) -> str:
+        if not self.methods:
+            return f"{self.effort}, nothing timed"
+        versions = " and ".join(sorted(str(version) for version in self.methods if version is not None))
+        return f"{self.effort}, method {versions}" if versions else self.effort
+
+    def differences(self, other: Self) -> list[str]:
+        """Why runs of this setup cannot be ranked with those of `other`; empty if they can."""
+        found = []
+        if self.suite_hash != other.suite_hash:
+            found.append(f"suite version is {self.suite_version}, not {other.suite_version}")
+        elif self.tasks != other.tasks:
+            found.append(f"tasks differ: {count(len(self.tasks), 'task')}, not the same {len(other.tasks):,}")
+        return found + self.measuring_differences(other)
+
+    def measuring_differences(self, other: Self) -> list[str]:
+        """Why one task's figures do not compare between the two setups."""
+        found = []
+        if self.device != other.device:
+            found.append(f"device is {self.device}, not {other.device}")
+        if self.language != other.language:
+            found.append(f"language is {self.language}, not {other.language}")
+        known = self.methods is not None and other.methods is not None
+        if self.effort != other.effort or (known and self.methods != other.methods):
+            found.append(f"measuring method is ({self.method}), not ({other.method})")
+        return found

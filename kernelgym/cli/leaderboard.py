@@ -1,0 +1,65 @@
+"""`kernelgym leaderboard` and `kernelgym revoke`."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class RankBy(StrEnum):
+    speedup = "speedup"
+    energy = "energy"
+    edp = "edp"
+
+
+def leaderboard(
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="A run's folder, or a folder of runs.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the site.")],
+    title: Annotated[str, typer.Option(help="The site's heading.")] = "kernelgym leaderboard",
+    rank_by: Annotated[RankBy, typer.Option(help="The first order of a task's candidates.")] = RankBy.speedup,
+) -> None:
+    """Write a static leaderboard site, with JSON, CSV and Markdown.
+
+    \b
+    Example:
+      kernelgym leaderboard results/run-a results/run-b --out site
+    """
+    from kernelgym.cli.display import print_boards
+    from kernelgym.results.boards import build_standings
+    from kernelgym.results.read import read_runs
+    from kernelgym.results.site.write import write_site
+
+    print_boards(write_site(build_standings(read_runs(runs)), out, title, rank_by.value))
+    print(f"Wrote {out / 'index.html'}, and leaderboard.json, .csv and .md beside it.", file=sys.stderr)
+
+
+def revoke(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
+    task: Annotated[str, typer.Argument(metavar="TASK")],
+    reason: Annotated[str, typer.Option(help="Published with the result.")],
+    sample: Annotated[int | None, typer.Option(min=0, help="From 0. By default, every sample.")] = None,
+    turn: Annotated[int | None, typer.Option(min=0, help="From 0. By default, every turn.")] = None,
+    restore: Annotated[bool, typer.Option("--restore", help="Take a revocation back.")] = False,
+) -> None:
+    """Stop counting a correct result, without deleting its record.
+
+    \b
+    Example:
+      kernelgym revoke results/run-a aten.mm.default --sample 2 --reason "caches its output"
+    """
+    from kernelgym.errors import UsageError
+    from kernelgym.results.read import read_run
+    from kernelgym.results.revoke import append_revocations, correct_attempts
+    from kernelgym.results.text import count, one_line
+
+    results = read_run(run)
+    attempts = correct_attempts(results, task, sample, turn)
+    if restore and not (attempts := [attempt for attempt in attempts if attempt.revoked is not None]):
+        raise UsageError(f"nothing to restore: no such result of {task} is revoked")
+    append_revocations(results.path, attempts, reason, restore)
+    done = "Restored" if restore else "Revoked"
+    print(f"{done} {count(len(attempts), 'result')} of {one_line(attempts[0].key.task)}.")

@@ -1,0 +1,285 @@
+"""The Markdown update that says what changed between two sets of runs."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from kernelgym.results.attempt import Attempt
+from kernelgym.results.compare import Comparison, Shift, pair_runs, status
+from kernelgym.results.entries import published_settings
+from kernelgym.results.metrics import Figure, Metrics
+from kernelgym.results.ranking import representative
+from kernelgym.results.read import RunResults
+from kernelgym.results.setup import Setup, device_label, language_label, model_label
+from kernelgym.results.text import (
+    count,
+    markdown_code,
+    markdown_table,
+    markdown_text,
+    percent,
+    quantity,
+    times,
+)
+
+MAX_LISTED = 8
+"""Tasks named for each cause of failure. Changes are always listed in full."""
+MAX_CAUSES = 20
+
+
+@dataclass(frozen=True)
+class Report:
+    markdown: str
+    regressions: int
+    """Tasks that now fail, are slower or use more energy."""
+    unchecked: int
+    """Tasks that passed and now have no verdict, those of an older run without a counterpart included."""
+
+
+def make_report(new: Sequence[RunResults], old: Sequence[RunResults], min_change: float) -> Report:
+    pairs = pair_runs(new, old)
+    comparisons = {run: Comparison(Metrics(run), Metrics(older), min_change) for run, older in pairs.items()}
+    sides = [
+        (comparisons[run].new, comparisons[run]) if run in pairs else (Metrics(run), None) for run in new
+    ]
+    dropped = [run for run in old if run not in pairs.values()]
+
+    dates = [markdown_text(max(results.run.started for results in side)[:10]) for side in (old, new)]
+    blocks = [f"# kernelgym report: {dates[0]} to {dates[1]}", _summary(sides)]
+    blocks += [f"Not run this time: {_title(run)} ({markdown_text(run.name)})." for run in dropped]
+    for metrics, comparison in sides:
+        blocks += _section(metrics, comparison)
+    return Report(
+        markdown="\n\n".join(blocks) + "\n",
+        regressions=sum(len(comparison.regressed_tasks) for comparison in comparisons.values()),
+        unchecked=sum(len(comparison.moved("passing", "undecided")) for comparison in comparisons.values())
+        + sum(len(Metrics(run).passed_tasks) for run in dropped),
+    )
+
+
+def _title(results: RunResults) -> str:
+    run = results.run
+    what = f"{language_label(run)} on {run.settings.suite}"
+    return " · ".join(map(markdown_text, [model_label(run.settings.model), what, device_label(run)]))
+
+
+def _with_last(figure: Callable[[Metrics], object], new: Metrics, comparison: Comparison | None) -> str:
+    return f"{figure(new)} (last: {figure(comparison.old)})" if comparison else str(figure(new))
+
+
+def _summary(sides: list[tuple[Metrics, Comparison | None]]) -> str:
+    rows = []
+    for new, comparison in sides:
+        passed = _with_last(lambda metrics: len(metrics.passed_tasks), new, comparison)
+        changes = ["no earlier run"]
+        if comparison:
+            counts = {
+                "newly passing": len(comparison.moved("failing", "passing")),
+                "newly failing": len(comparison.moved("passing", "failing")),
+                "now without a verdict": len(comparison.moved("passing", "undecided")),
+                "faster": sum(shift.better for shift in comparison.speed_shifts),
+                "slower": sum(not shift.better for shift in comparison.speed_shifts),
+                "using less energy": sum(shift.better for shift in comparison.energy_shifts),
+                "using more energy": sum(not shift.better for shift in comparison.energy_shifts),
+            }
+            changes = [f"{number} {change}" for change, number in counts.items() if number]
+        changes += ["**unfinished**"] if new.unfinished else []
+        rows.append([_title(new.results), passed, str(len(new.task_ids)), ", ".join(changes) or "none"])
+    return markdown_table(["Run", "Passing", "Tasks", "Changes"], rows)
+
+
+def _section(new: Metrics, comparison: Comparison | None) -> Iterator[str]:
+    yield f"## {_title(new.results)}"
+    for which, metrics in [("This", new), ("The last", comparison and comparison.old)]:
+        if metrics and metrics.unfinished:
+            yield f"**{which} run is unfinished:** {metrics.unfinished}. Its counts are lower bounds."
+    yield from ("### Versions and hardware", _environment(new, comparison))
+    yield from ("### Passing tasks", _pass_counts(new, comparison), _figures(new, comparison))
+    if comparison:
+        yield from _verdict_changes(comparison)
+        yield from _figure_changes(comparison)
+    yield from _failures(new)
+
+
+def _facts(results: RunResults) -> dict[str, str]:
+    run, setup = results.run, Setup.of(results)
+    facts = {"model": model_label(run.settings.model), "suite": setup.suite_version}
+    facts |= {"tasks matching": ", ".join(run.settings.task_globs)} if run.settings.task_globs else {}
+    facts |= {"language": setup.language, "device": setup.device, "measuring": setup.method}
+    facts |= {"samples": str(run.settings.samples), "turns": str(run.settings.turns)}
+    return facts | run.environment.versions | published_settings(run)
+
+
+def _environment(new: Metrics, comparison: Comparison | None) -> str:
+    now = _facts(new.results)
+    before = _facts(comparison.old.results) if comparison else now
+    rows = []
+    for name in now | before:
+        value, last = (markdown_text(facts.get(name, "")) or "none" for facts in (now, before))
+        rows.append([markdown_text(name), value if value == last else f"**{value}** (changed, last: {last})"])
+    return markdown_table(["", "This run"], rows)
+
+
+def _pass_counts(new: Metrics, comparison: Comparison | None) -> str:
+    runs = [new, comparison.old] if comparison else [new]
+    groups = {
+        metrics: {"**All**": metrics.task_ids}
+        | {
+            f"**{name.capitalize()}**": metrics.tasks_by("direction").get(name, [])
+            for name in ("forward", "backward")
+        }
+        | {markdown_text(family): tasks for family, tasks in metrics.tasks_by("family").items()}
+        for metrics in runs
+    }
+
+    def row(name: str) -> list[str]:
+        passed = _with_last(
+            lambda m: len(m.passed_tasks.intersection(groups[m].get(name, ()))), new, comparison
+        )
+        totals = [len(groups[metrics].get(name, ())) for metrics in runs]
+        return [
+            name,
+            passed,
+            str(totals[0]) if totals[0] == totals[-1] else f"{totals[0]} (last: {totals[1]})",
+        ]
+
+    return markdown_table(["", "Passing", "Tasks"], [row(name) for name in groups[new] | groups[runs[-1]]])
+
+
+def _figures(new: Metrics, comparison: Comparison | None) -> str:
+    def mean(metrics: Metrics, figure: Figure) -> str:
+        found = metrics.geometric_mean(figure)
+        return f"{times(found.mean.value)} over {count(found.tasks, 'task')}" if found else "not measured"
+
+    figures: dict[str, Callable[[Metrics], str]] = {"pass@1": lambda m: percent(m.passes().mean())}
+    if new.geometric_mean("speedup"):
+        figures["fast_1"] = lambda m: (
+            percent(m.fast(1).mean()) if m.geometric_mean("speedup") else "not measured"
+        )
+    figures["Geometric-mean speedup"] = lambda m: mean(m, "speedup")
+    figures["Geometric-mean energy ratio"] = lambda m: mean(m, "energy_ratio")
+    lines = [f"- {name}: {_with_last(figure, new, comparison)}" for name, figure in figures.items()]
+    return "\n".join(line.replace("not measured (last: not measured)", "not measured") for line in lines)
+
+
+def _verdict_changes(comparison: Comparison) -> Iterator[str]:
+    new, old = comparison.new, comparison.old
+
+    def item(task: str, note: str) -> str:
+        redefined = " (the task's definition changed)" if task in comparison.redefined_tasks else ""
+        return f"- {markdown_code(task)}: {note}{redefined}"
+
+    lists = {
+        "Newly passing": [item(t, f"was {_outcome(old, t)}") for t in comparison.moved("failing", "passing")],
+        "Newly failing": [item(t, _explain(new, t)) for t in comparison.moved("passing", "failing")],
+        "Passed last time, no verdict now": [
+            item(task, _outcome(new, task)) for task in comparison.moved("passing", "undecided")
+        ],
+        "Passing, with no verdict last time": [
+            item(task, f"was {_outcome(old, task)}") for task in comparison.moved("undecided", "passing")
+        ],
+        "New tasks": [item(t, _outcome(new, t)) for t in new.task_ids if t not in old.results.by_task],
+        "Tasks no longer run": [
+            item(task, f"was {_outcome(old, task)}")
+            for task in old.task_ids
+            if task not in new.results.by_task
+        ],
+    }
+    for heading, items in lists.items():
+        if items or heading.startswith("Newly"):
+            yield from (f"### {heading} ({len(items)})", "\n".join(items) or "None.")
+
+
+def _outcome(metrics: Metrics, task: str) -> str:
+    if status(metrics, task) == "undecided":
+        return "needs_gpu" if metrics.complete(task) else metrics.why_missing(task)
+    return _telling_attempt(metrics, task).outcome
+
+
+def _telling_attempt(metrics: Metrics, task: str) -> Attempt:
+    """A pass; or else a revoked pass, which says more than the failures beside it; or else a last turn."""
+    attempts = metrics.results.by_task[task]
+    revoked = [attempt for attempt in attempts if attempt.revoked is not None]
+    last_turns = [attempt for attempt in attempts if attempt.key.turn == metrics.turns - 1]
+    return representative(metrics.best[task] or revoked or last_turns)
+
+
+def _explain(metrics: Metrics, task: str) -> str:
+    attempt = _telling_attempt(metrics, task)
+    return _cause(attempt) + _quote(attempt)
+
+
+def _cause(attempt: Attempt) -> str:
+    kind = f" on a case of kind {markdown_text(attempt.failed_kind)}" if attempt.failed_kind else ""
+    return attempt.outcome + kind
+
+
+def _quote(attempt: Attempt) -> str:
+    message = attempt.revoked or attempt.headline
+    return f": {markdown_code(message)}" if message else ""
+
+
+def _figure_changes(comparison: Comparison) -> Iterator[str]:
+    if not any(
+        a.speedup or a.energy_j for m in (comparison.new, comparison.old) for a in m.results.attempts.values()
+    ):
+        return
+    yield "### Speed and energy changes beyond noise"
+    if comparison.incomparable:
+        yield f"Not compared: {'; '.join(map(markdown_text, comparison.incomparable))}."
+        return
+
+    def row(shift: Shift, figure: str, spell: Callable[[float], str], words: tuple[str, str]) -> list[str]:
+        change = f"{shift.now / shift.before - 1:+.0%}, {words[0] if shift.better else f'**{words[1]}**'}"
+        return [
+            markdown_text(shift.task),
+            figure,
+            f"{spell(shift.now)} (last: {spell(shift.before)})",
+            change,
+        ]
+
+    rows = [row(shift, "speedup", times, ("faster", "slower")) for shift in comparison.speed_shifts]
+    rows += [
+        row(shift, "energy per call", lambda joules: quantity(joules, "J"), ("less", "more"))
+        for shift in comparison.energy_shifts
+    ]
+    yield markdown_table(["Task", "Figure", "Best candidate", "Change"], rows) if rows else "None."
+    yield f"A change counts if the 95% intervals do not overlap and it is over {comparison.min_change * 100:g}%."
+    if comparison.sensor_changed:
+        yield "Energy read from different sensors is not compared."
+
+
+def _failures(metrics: Metrics) -> Iterator[str]:
+    causes: dict[tuple[str, str], list[Attempt]] = {}
+    for task in metrics.task_ids:
+        if status(metrics, task) == "failing":
+            attempt = _telling_attempt(metrics, task)
+            # A wrong answer's message differs in every task. An error's recurs, but for its numbers.
+            by_message = attempt.outcome != "incorrect"
+            message = re.sub(r"\d+", "N", attempt.revoked or attempt.headline) if by_message else ""
+            causes.setdefault((attempt.outcome if by_message else _cause(attempt), message), []).append(
+                attempt
+            )
+    groups = sorted(causes.items(), key=lambda group: -len(group[1]))
+    lines = [
+        f"- **{cause}**, {count(len(attempts), 'task')}{_quote(attempts[0]) if message else ''}\n"
+        f"  - {_some([attempt.key.task for attempt in attempts])}"
+        for (cause, message), attempts in groups[:MAX_CAUSES]
+    ]
+    if rest := [attempt.key.task for _, attempts in groups[MAX_CAUSES:] for attempt in attempts]:
+        lines.append(f"- Rarer causes, {count(len(rest), 'task')}\n  - {_some(rest)}")
+    yield from (f"### Failures by cause ({sum(map(len, causes.values()))})", "\n".join(lines) or "None.")
+
+    undecided: dict[str, list[str]] = {}
+    for task in metrics.task_ids:
+        if status(metrics, task) == "undecided":
+            undecided.setdefault(_outcome(metrics, task), []).append(task)
+    if undecided:
+        yield f"### Neither passing nor failing ({sum(map(len, undecided.values()))})"
+        yield "\n".join(
+            f"- **{why}**, {count(len(ids), 'task')}: {_some(ids)}" for why, ids in undecided.items()
+        )
+
+
+def _some(tasks: list[str]) -> str:
+    more = f" and {len(tasks) - MAX_LISTED} more" if len(tasks) > MAX_LISTED else ""
+    return ", ".join(map(markdown_code, tasks[:MAX_LISTED])) + more

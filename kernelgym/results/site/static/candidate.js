@@ -1,0 +1,142 @@
+// A candidate's page: feedback, timings, power traces, source, and how to replay it.
+
+const TRACE_COLUMNS = { power_w: "power, W", core_mhz: "core clock, MHz", temperature_c: "temperature, °C" };
+const PYTHON_TOKEN =
+  /(#.*)|("""[^]*?(?:"""|$)|'''[^]*?(?:'''|$)|"[^"\n]*"|'[^'\n]*')|\b(def|class|return|import|from|as|if|elif|else|for|while|in|is|not|and|or|with|try|except|raise|assert|lambda|None|True|False)\b/g;
+const MAX_HIGHLIGHTED_CHARS = 50000;
+
+function candidatePage(site, board, task, candidate, record, replay) {
+  const { measurement, generation } = record;
+  const revoked = candidate.outcome === "revoked";
+  const summary = [
+    ["Speedup", measurement ? estimate(measurement.speedup, times) : record.speedup && times(record.speedup)],
+    ["Energy per call", measurement?.energy_j ? estimate(measurement.energy_j, joules) : record.energy_j && joules(record.energy_j)],
+    ["Energy ratio", measurement?.energy_ratio && estimate(measurement.energy_ratio, times)],
+    ["Not measured", record.verdict === "correct" ? record.unmeasured : null],
+    ["Failed on", record.failed_kind && words(record.failed_kind)],
+    ["Calls passed", record.cases_passed || null],
+    ["Sandbox", record.sandbox],
+    ["Not confined", record.unconfined?.join(", ")],
+    ["Input tokens", generation?.input_tokens],
+    ["Output tokens", generation?.output_tokens],
+    ["Stop reason", generation?.stop_reason],
+  ];
+  const cases = measurement?.cases ?? [];
+  return [
+    breadcrumbs(board, task),
+    el("h1", {}, board.entries[candidate.entry].label),
+    facts([badge(candidate.outcome), `sample ${candidate.sample}`, `turn ${candidate.turn}`, record.device_name || record.device]),
+    revoked && notice(el("b", {}, "Revoked: "), candidate.note, ". The record below is as the judge wrote it."),
+    card("Feedback", null, el("pre", { class: "wrapped" }, record.feedback), definitions(summary)),
+    cases.length > 0 && card("Timed cases", "Time for one call.", caseTable(cases)),
+    cases.filter((timed) => timed.energy?.trace_csv).map(powerTrace),
+    record.source != null && [replayCard(site, candidate, record, replay), card("Source", null, sourceListing(record.source))],
+    record.builds?.length > 0 && card("Builds", null, buildTable(record.builds)),
+  ];
+}
+
+function caseTable(rows) {
+  const flags = (row) => row.energy?.flags?.join(", ") || null;
+  const beside = (name, own, eager, spell) => ({
+    name,
+    value: own,
+    ascending: true,
+    cell: (row) => (own(row) == null ? UNMEASURED : [spell(own(row)), under(`eager ${spell(eager(row))}`)]),
+  });
+  const columns = [
+    { ...textColumn("Case", (row) => row.case, (row) => el("code", {}, row.case)), class: "text prose" },
+    estimateColumn("Speedup", (row) => row.speedup, times),
+    beside("Device time", (row) => row.time_s, (row) => row.eager_time_s, seconds),
+    beside("End to end", (row) => row.end_to_end_s, (row) => row.eager_end_to_end_s, seconds),
+    numberColumn("Samples", (row) => row.samples),
+    ifAny(rows, numberColumn("Of roofline", (row) => row.roofline_share, (share) => `${(share * 100).toFixed(1)}%`)),
+    ifAny(rows, beside("Energy", (row) => row.energy?.gross_j.value, (row) => row.energy.eager_gross_j.value, joules)),
+    ifAny(rows, numberColumn("Above idle", (row) => row.energy?.above_idle_j?.value, joules)),
+    ifAny(rows, numberColumn("Busy", (row) => row.energy?.busy_share, percent)),
+    ifAny(rows, { ...textColumn("Flags", flags), class: "text prose" }),
+  ];
+  return dataTable({ columns, rows });
+}
+
+function buildTable(rows) {
+  const columns = [
+    textColumn("Kernel", (row) => row.kernel, (row) => el("code", {}, row.kernel)),
+    textColumn("Target", (row) => row.arch),
+    ifAny(rows, numberColumn("Registers", (row) => row.registers)),
+    ifAny(rows, numberColumn("Shared bytes", (row) => row.shared_bytes)),
+    ifAny(rows, numberColumn("Spilled bytes", (row) => row.spill_bytes)),
+    ifAny(rows, { ...textColumn("Error", (row) => row.error), class: "text prose" }),
+  ];
+  return dataTable({ columns, rows });
+}
+
+// Only `event`, the last column, can hold a comma.
+function parseTrace(csv) {
+  const [header, ...lines] = csv.trim().split(/\r?\n/).map((line) => line.split(","));
+  const cell = (cells, name, index) =>
+    name === "event" ? cells.slice(index).join(",").replace(/^"|"$/g, "") : parseFloat(cells[index]);
+  return lines
+    .map((cells) => Object.fromEntries(header.map((name, index) => [name, cell(cells, name, index)])))
+    .filter((row) => Number.isFinite(row.time_s));
+}
+
+function powerTrace({ case: name, energy }) {
+  const rows = parseTrace(energy.trace_csv);
+  const events = rows.filter((row) => row.event);
+  const xAxis = linearAxis("seconds", extent(rows.map((row) => row.time_s)), String);
+  const charts = Object.entries(TRACE_COLUMNS).flatMap(([column, title], index) => {
+    const points = rows.filter((row) => Number.isFinite(row[column])).map((row) => [row.time_s, row[column]]);
+    if (!points.length) return [];
+    const yAxis = linearAxis(title, [0, extent(points.map(([, value]) => value))[1] * 1.25], String);
+    const marks = (x, y, { right, bottom }) => [
+      events.map((row, next) => {
+        const [left, end] = [x(row.time_s), events[next + 1] ? x(events[next + 1].time_s) : right];
+        const fits = end - left > 6 * row.event.length + 6;
+        return [
+          fill(upright(left, bottom, "reference"), {}, [svg("title", {}, row.event)]),
+          fits && svg("text", { x: left + 4, y: MARGIN.top + 11 }, row.event),
+        ];
+      }),
+      polyline(points, x, y, `line s${index}`),
+    ];
+    return chart(xAxis, yAxis, marks, index ? 150 : 220);
+  });
+  const save = el("div", { class: "controls" }, download("trace.csv", energy.trace_csv));
+  return card("Power trace", `${name}, read from ${energy.sensor}.`, charts, save);
+}
+
+function download(name, content) {
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  return el("a", { class: "button", href, download: name }, `Download ${name}`);
+}
+
+function replayCard(site, candidate, record, replay) {
+  const command = candidate.seed ? `${replay} --seed ${candidate.seed}` : replay;
+  const shown = el("pre", { class: "wrapped command" }, command);
+  async function onclick({ target }) {
+    getSelection().selectAllChildren(shown);
+    const copied = await navigator.clipboard?.writeText(command).then(() => true, () => false);
+    target.textContent = copied ? "Copied" : "Selected";
+  }
+  const copy = el("button", { type: "button", onclick }, "Copy command");
+  const controls = el("div", { class: "controls" }, download(site.candidateFile, record.source), copy);
+  return card("Replay", "Save the source, then judge it again on the same inputs.", shown, controls);
+}
+
+function sourceListing(source) {
+  const text = visible(source).trimEnd();
+  const parts = [];
+  let done = 0;
+  for (const token of text.slice(0, MAX_HIGHLIGHTED_CHARS).matchAll(PYTHON_TOKEN)) {
+    const kind = token[1] ? "comment" : token[2] ? "string" : "keyword";
+    parts.push(text.slice(done, token.index), el("span", { class: kind }, token[0]));
+    done = token.index + token[0].length;
+  }
+  const numbers = text.split("\n").map((_, index) => index + 1).join("\n");
+  return el(
+    "div",
+    { class: "listing", tabindex: 0 },
+    el("pre", { class: "numbers", "aria-hidden": "true" }, numbers),
+    el("pre", { class: "source" }, parts, text.slice(done)),
+  );
+}
