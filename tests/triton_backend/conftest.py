@@ -1,6 +1,8 @@
 import contextlib
 
 import pytest
+import torch
+from triton.runtime import JITFunction
 
 from kernelgym.runner import artifacts, triton_backend
 from kernelgym.runner.backend import Region
@@ -50,7 +52,7 @@ class RecordingRuntime:
 
 
 @pytest.fixture
-def install(monkeypatch):
+def install(monkeypatch, request):
     """Installs the backend in this process until the test ends."""
 
     def install(*arch, device="cpu"):
@@ -61,6 +63,9 @@ def install(monkeypatch):
     monkeypatch.setattr(artifacts, "cached", lambda inputs, build: build())
     with internals.restoring_hooks():
         yield install
+    for value in vars(request.module).values():
+        if isinstance(value, JITFunction):
+            value.device_caches.clear()
 
 
 @pytest.fixture
@@ -68,3 +73,13 @@ def emulator(install, monkeypatch):
     """For tests of what kernels compute, which have no use for the slow back end."""
     monkeypatch.setattr(builds, "MAX_BUILDS", 0)
     return install()
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs a test in the emulator and, where there is one, on a GPU, so that the two are held to agree."""
+    if request.param == "cpu":
+        request.getfixturevalue("emulator")
+    with torch.device(request.param):
+        torch.manual_seed(0)
+        yield request.param

@@ -19,6 +19,8 @@ from kernelgym.runner.triton_backend.internals import CompiledHandle, Variant, s
 from kernelgym.schema.record import Verdict
 from kernelgym.schema.targets import DEFAULT_ARCH
 
+_MAX_CONFIGS_EXAMINED = 32
+
 
 class WithoutGpu:
     tunes = False
@@ -40,7 +42,7 @@ class WithoutGpu:
         if tuner not in self._examined:
             # On a GPU every config is compiled, and one that the front end refuses ends the tuning.
             with self.runtime.phase("compile"):
-                for variant in itertools.islice(configs(), builds.MAX_BUILDS):
+                for variant in itertools.islice(configs(), _MAX_CONFIGS_EXAMINED):
                     with contextlib.suppress(failures.Unfit):
                         self.builder.front_end(variant)
             self._examined.add(tuner)

@@ -49,7 +49,7 @@ def cite(file: str, line: int) -> str:
 
 @contextlib.contextmanager
 def explained(kernel: str, arch: str, file: str) -> Iterator[io.StringIO]:
-    """Raises CompileFailure for a failure to compile `kernel` from `file`. Yields what the compiler prints."""
+    """Raises CompileFailure if `kernel` from `file` fails to compile. Yields what the compiler prints."""
     printed = io.StringIO()
     with tempfile.TemporaryFile() as native, contextlib.redirect_stdout(printed):
         # MLIR's diagnostics go straight to the descriptor.
@@ -95,6 +95,8 @@ def _front_end_reason(error: BaseException, file: str) -> str:
         message = f"static assertion failed {message}"
     # Triton passes some errors on as their repr.
     message = re.sub(r"""^(\w+)\((['"])(.*)\2\)$""", r"\1: \3", message.strip(), flags=re.DOTALL)
+    # Its advice to set an environment variable is of no use to a candidate.
+    message = message.partition("Alternatively, set the envvar")[0]
     message = _shorten(message.replace("\\n", " ") or repr(cause))
     return "\n  ".join([message, *reversed(list(dict.fromkeys(lines))[-3:])])
 

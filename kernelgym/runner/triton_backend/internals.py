@@ -255,7 +255,7 @@ def hook(mode: Mode) -> None:
 
 
 def _trying_once(tuner: Autotuner) -> Autotuner:
-    """The trial is run for real, so that a kernel which lacks `restore_value` fails as it would when tuned."""
+    """The trial really runs, so that a kernel which lacks `restore_value` fails as it would when tuned."""
 
     def run_once(call: Callable[[], None], **_: object) -> list[float]:
         call()

@@ -125,12 +125,21 @@ def _with_rounding_mode(name: str) -> Function | None:
         return lambda x: _directed(unsigned(x) if source[0] == "u" else x, types[target], mode)
     if target in types:
         return lambda x: to_integer(whole(x), np.dtype(types[target]))
-    function = _ARITHMETIC.get("fma" if base.startswith("fma") else base[1:])
+    function = _ARITHMETIC.get("fma" if base in ("fma", "fmaf") else base[1:])
     if function is None:
         return None
     if base[0] == "d" or base == "fma":
         return function if mode == "rn" else None
+    function = _STICKY.get(base, function)
     return lambda *xs: _directed(function(*xs), "f4", mode)
+
+
+def _sticky_sum(a: Array, b: Array) -> Array:
+    """A sum that does not pass for an exact float32 when float64 has lost its smaller term."""
+    total = a + b
+    lost = np.where(np.abs(a) > np.abs(b), b - (total - a), a - (total - b))
+    looks_exact = (total == total.astype(np.float32)) & (np.abs(lost) > 0)
+    return np.where(looks_exact, np.nextafter(total, lost * np.inf), total)
 
 
 def _named(names: str, function: Function) -> dict[str, Function]:
@@ -146,6 +155,12 @@ _ARITHMETIC: dict[str, Function] = {
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "fma": lambda a, b, c: a * b + c,
+}
+
+_STICKY: dict[str, Function] = {
+    "fadd": _sticky_sum,
+    "fsub": lambda a, b: _sticky_sum(a, -b),
+    "fmaf": lambda a, b, c: _sticky_sum(a * b, c),
 }
 
 _AS_IN_NUMPY = """cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmax fmin fmod hypot isfinite isinf
