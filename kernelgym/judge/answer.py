@@ -41,7 +41,13 @@ def _form(value: Any) -> str:
 
 
 def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
-    return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.untyped_storage().nbytes()
+    return (
+        tensor.dtype,
+        tensor.shape,
+        tensor.stride(),
+        tensor.storage_offset(),
+        tensor.untyped_storage().nbytes(),
+    )
 
 
 def _input_fault(reference: Reference, inputs: list[torch.Tensor]) -> str | None:

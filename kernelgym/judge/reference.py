@@ -8,6 +8,7 @@ import torch
 
 from kernelgym.errors import InfrastructureError
 from kernelgym.schema.task import Task
+from kernelgym.tasks.eager import by_name, call_eager, mutated_names
 from kernelgym.tasks.ops import resolve_op
 from kernelgym.tensors.codec import map_tensors, tensors_in
 from kernelgym.tensors.precision import ieee_float32
@@ -20,6 +21,11 @@ def flatten(result: Any) -> list[Any]:
     return [result]
 
 
+def _dense_copy(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """Some eager kernels take their inputs' layout on trust."""
+    return tensor.to(dtype or tensor.dtype, memory_format=torch.contiguous_format, copy=True)
+
+
 class Reference:
     """Eager's answers to one call. An answer is a list: the outputs, then the inputs that the op mutates."""
 
@@ -30,13 +36,16 @@ class Reference:
         self.task = task
         self._op = op
         self._call = (args, kwargs)
+        self.named = by_name(op, args, kwargs)
         self.inputs = list(tensors_in(self._call))
-        result, after = self._run(*map_tensors(torch.clone, self._call))
+        result, after = self._run(*map_tensors(_dense_copy, self._call))
         self.is_sequence = isinstance(result, list | tuple)
         self.outputs = flatten(result)
         self.mutated = self._mutated_inputs()
         """Positions in `inputs`."""
-        self.aliases = [next((n for n, t in enumerate(after) if t is output), None) for output in self.outputs]
+        self.aliases = [
+            next((n for n, t in enumerate(after) if t is output), None) for output in self.outputs
+        ]
         """For each output, the position of the input that it is."""
         self.native = self.outputs + [after[n] for n in self.mutated]
 
@@ -51,7 +60,8 @@ class Reference:
             if isinstance(value, torch.dtype) and value.is_floating_point:
                 return torch.float64
             return map_tensors(
-                lambda t: change(t.to(torch.float64, copy=True)) if t.is_floating_point() else t.clone(), value
+                lambda t: change(_dense_copy(t, torch.float64)) if t.is_floating_point() else _dense_copy(t),
+                value,
             )
 
         args, kwargs = self._call
@@ -61,12 +71,11 @@ class Reference:
     def _run(self, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, list[torch.Tensor]]:
         try:
             with torch.no_grad(), ieee_float32():
-                return self._op(*args, **kwargs), list(tensors_in((args, kwargs)))
+                result = call_eager(self._op, by_name(self._op, args, kwargs))
+                return result, list(tensors_in((args, kwargs)))
         except (RuntimeError, IndexError, ValueError, TypeError) as error:
             raise InfrastructureError(f"eager failed on a case of {self.task.id}: {error}") from error
 
     def _mutated_inputs(self) -> list[int]:
-        args, kwargs = self._call
-        given = dict(zip((parameter.name for parameter in self.task.parameters), args, strict=False)) | kwargs
-        written = [given.get(a.name) for a in self._op._schema.arguments if a.alias_info and a.alias_info.is_write]
+        written = [self.named.get(name) for name in mutated_names(self._op)]
         return [n for n, t in enumerate(self.inputs) if any(t is w for w in tensors_in(written))]

@@ -37,16 +37,21 @@ class Values(Frozen):
     """`distinct` draws integers that do not repeat along `axis`."""
     mean: float = 0.0
     std: float = Field(default=1.0, ge=0)
+    """Every draw is multiplied by `std`, then `mean` is added: with `integers` that gives a grid."""
     low: float = 0.0
     high: float = 1.0
     """All but `normal` draw from [low, high)."""
+    signed: bool = False
+    """Give each value a random sign."""
     axis: int = -1
     ascending: bool = False
     """Sort along `axis`."""
     special: tuple[float | Literal["nan", "inf", "-inf"], ...] = ()
-    """Each replaces one drawn value. Tensors of one size with as many of them have them at the same places."""
+    """Each replaces one drawn value, at the same places in tensors of one size that have as many."""
     run: int = Field(default=0, ge=0)
     """If set, the k-th special value fills this many consecutive elements from the start of the k-th row."""
+    last: float | None = None
+    """The value of the last element."""
 
     @model_validator(mode="after")
     def _has_a_range(self) -> Self:
@@ -56,7 +61,7 @@ class Values(Frozen):
 
 
 class Named(Frozen):
-    """A constant of torch's, such as `float32`, `channels_last` or `-inf`."""
+    """A constant of torch's, such as `float32`, `channels_last` or `-inf`; `dtype` is the case's dtype."""
 
     torch: str
 
@@ -140,6 +145,8 @@ class Task(Frozen):
     dtypes: tuple[DtypeName, ...] = Field(default=("float32", "float16", "bfloat16"), min_length=1)
     compare: Literal["budget", "exact"] = "budget"
     """`exact` is for ops that are discrete or depend on the dtype: they must equal eager in that dtype."""
+    slack: int = Field(default=1, ge=1, le=16)
+    """Multiplies the budget where eager's own method is noisy, as atomic adds in the output's dtype are."""
     moves_data: bool = False
     """Moving data is the task itself, so PyTorch's copies may not do it."""
     sized_by_data: bool = False

@@ -13,7 +13,8 @@ def describe_argument(value: Argument, dtype: str) -> str:
     if isinstance(value, TensorSpec):
         return _describe_tensor(value, dtype)
     if isinstance(value, Named):
-        return value.torch if value.torch in ("inf", "-inf", "nan") else f"torch.{value.torch}"
+        name = dtype if value.torch == "dtype" else value.torch
+        return name if name in ("inf", "-inf", "nan") else f"torch.{name}"
     if isinstance(value, list):
         return f"[{', '.join(describe_argument(item, dtype) for item in value)}]"
     return repr(value)
@@ -34,12 +35,20 @@ def _describe_tensor(spec: TensorSpec, dtype: str) -> str:
 
 def _describe_values(values: Values) -> list[str]:
     words = []
+    if values.ascending:
+        words.append("ascending")
     if values.draw != "normal":
-        ordering = "ascending " if values.ascending else ""
-        words.append(f"{ordering}{values.draw} in [{values.low:g}, {values.high:g})")
+        low, high = (values.mean + values.std * bound for bound in (values.low, values.high))
+        on_grid = values.draw != "uniform" and values.std != 1
+        noun = f"steps of {values.std:g}" if on_grid else values.draw
+        words.append(f"{noun} in {'±' if values.signed else ''}[{low:g}, {high:g})")
+    elif values.std == 0:
+        words.append(f"all {values.mean:g}")
     elif (values.mean, values.std) != (0, 1):
         words.append(f"normal({values.mean:g}, {values.std:g})")
     if values.special:
         special = dict.fromkeys(value if isinstance(value, str) else f"{value:g}" for value in values.special)
         words.append(f"with {f'runs of {values.run} ' if values.run else ''}{'/'.join(special)}")
+    if values.last is not None:
+        words.append(f"ending in {values.last:g}")
     return words

@@ -80,7 +80,7 @@ def _inputs_resolve(value: Argument | Input, args: dict[str, Argument], chain: t
 
 
 def explain(error: ValidationError, fields: dict[str, Any]) -> str:
-    """One `field: problem` line. A union fails once for each member; the deepest failure is the telling one."""
+    """One `field: problem` line. A union fails once for each member; the deepest failure tells most."""
     problems = error.errors()
     first = problems[0]["loc"][:4]
     related = [problem for problem in problems if problem["loc"][:4] == first]

@@ -1,5 +1,6 @@
 """Loads suites without torch. A suite is a folder of task files, with an optional `suite.json`."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -25,8 +26,8 @@ class Manifest(Frozen):
     """The version that the suite was derived from."""
     include: tuple[str, ...] = ()
     """Task files of other suites, relative to this folder."""
-    excluded: dict[str, str] = Field(default_factory=dict)
-    """Overloads that are not tasks, each with the reason."""
+    excluded: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """Reasons, each with the overloads that are not tasks because of it."""
 
 
 def task_hash(task: Task) -> str:
@@ -65,8 +66,8 @@ class Suite:
         return _digest(" ".join(task_hash(task) for task in self.select()))
 
     def task(self, name: str) -> Task:
-        """Takes `aten.add.Tensor`, `torch.ops.aten.add.Tensor`, `aten::add.Tensor`, `add.Tensor` or `relu`."""
-        task_id = self._resolve(name)
+        """Takes `aten.add.Tensor`, `torch.ops.aten.add.Tensor`, `aten::add.Tensor` or `relu`."""
+        task_id = self.resolve(name)
         if task_id not in self._tasks:
             path, fields = self._files[task_id]
             self._tasks[task_id] = parse_task(fields, path)
@@ -83,12 +84,12 @@ class Suite:
         elif any(character in pattern for character in "*?["):
             found = [i for i in self.ids if fnmatchcase(i, pattern) or fnmatchcase(_unqualified(i), pattern)]
         else:
-            found = [self._resolve(pattern)]
+            found = [self.resolve(pattern)]
         if not found:
             raise UsageError(f"no task of suite {self.name} matches {pattern!r}")
         return found
 
-    def _resolve(self, name: str) -> str:
+    def resolve(self, name: str) -> str:
         if name in self._files:
             return name
         typed = name.strip().removeprefix("torch.").removeprefix("ops.").replace("::", ".")
@@ -96,14 +97,15 @@ class Suite:
             exact = [task_id for task_id in self.ids if spelling in (task_id, _unqualified(task_id))]
             if len(exact) == 1:
                 return exact[0]
-            for task_id in (spelling, f"aten.{spelling}"):
-                if task_id in self.manifest.excluded:
-                    raise UsageError(f"{task_id} is not a task: {self.manifest.excluded[task_id]}")
         overloads = [i for i in self.ids if typed in (i.rpartition(".")[0], i.split(".")[1])]
         if len(overloads) == 1:
             return overloads[0]
         if overloads:
             raise UsageError(f"task {name!r} is ambiguous: choose one of {', '.join(overloads)}")
+        spellings = {f"{prefix}{typed}{suffix}" for prefix in ("", "aten.") for suffix in ("", ".default")}
+        for reason, task_ids in self.manifest.excluded.items():
+            for task_id in spellings.intersection(task_ids):
+                raise UsageError(f"{task_id} is not a task of suite {self.name}: {reason}")
         raise unknown_name("task", name, self.ids if "." in typed else {i.split(".")[1] for i in self.ids})
 
 
@@ -133,6 +135,18 @@ def _read_manifest(path: Path) -> Manifest:
 
 def suite_names() -> list[str]:
     return sorted(path.parent.name for path in asset_dir("tasks").glob(f"*/{MANIFEST}"))
+
+
+def find_task(name: str, suite: Suite) -> Task:
+    """The suite's task of that name, or else another shipped suite's."""
+    try:
+        task_id = suite.resolve(name)
+    except UsageError:
+        for other in map(load_suite, suite_names()):
+            with contextlib.suppress(UsageError):
+                return other.task(name)
+        raise
+    return suite.task(task_id)
 
 
 def load_suite(name_or_path: str | Path) -> Suite:

@@ -29,16 +29,22 @@ def draw_inputs(
     return args, kwargs
 
 
+def draw_by_name(case: Case, dtype: str, seed: int) -> dict[str, Any]:
+    """Just the arguments that the case gives."""
+    drawing = _Drawing(case, dtype, seed, torch.device("cpu"))
+    return {name: drawing.argument(name) for name in case.args}
+
+
 def default_value(expression: str) -> Any:
     if expression.startswith("torch."):
-        return _constant(expression.removeprefix("torch."))
+        return constant(expression.removeprefix("torch."))
     try:
         return ast.literal_eval(expression)
     except (ValueError, SyntaxError):
         raise UsageError(f"a parameter's default is not a Python literal: {expression!r}") from None
 
 
-def _constant(name: str) -> Any:
+def constant(name: str) -> Any:
     value = -math.inf if name == "-inf" else vars(torch).get(name)
     if not isinstance(value, float | torch.dtype | torch.memory_format | torch.layout):
         raise UsageError(f"torch.{name} is not a dtype, a memory format, a layout or a number")
@@ -63,7 +69,7 @@ class _Drawing:
         if isinstance(value, Input):
             return self.argument(value.input)
         if isinstance(value, Named):
-            return _constant(value.torch)
+            return constant(self._dtype if value.torch == "dtype" else value.torch)
         if isinstance(value, list):
             return [self._make(item) for item in value]
         return value
@@ -93,9 +99,10 @@ class _Drawing:
     def _random(self, values: Values, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
         source: dict[str, Any] = {"generator": self._generator, "device": self._device}
         wide = torch.float64 if dtype == torch.float64 else torch.float32
-        if values.draw == "integers" or (dtype == torch.bool and values.draw == "normal"):
-            low, high = (values.low, values.high) if values.draw == "integers" else (0, 2)
-            drawn = torch.randint(int(low), int(high), shape, **source)
+        if dtype == torch.bool and values == Values():
+            drawn = torch.randint(2, shape, **source)
+        elif values.draw == "integers":
+            drawn = torch.randint(int(values.low), int(values.high), shape, **source)
         elif values.draw == "distinct":
             pool = shape.copy() or [1]
             count, pool[values.axis] = pool[values.axis], int(values.high - values.low)
@@ -104,7 +111,11 @@ class _Drawing:
         elif values.draw == "uniform":
             drawn = torch.rand(shape, dtype=wide, **source).mul_(values.high - values.low).add_(values.low)
         else:
-            drawn = torch.randn(shape, dtype=wide, **source).mul_(values.std).add_(values.mean)
+            drawn = torch.randn(shape, dtype=wide, **source)
+        if (values.mean, values.std) != (0, 1):
+            drawn = drawn.to(wide).mul_(values.std).add_(values.mean)
+        if values.signed:
+            drawn *= torch.randint(2, shape, dtype=torch.int8, **source) * 2 - 1
         if values.ascending:
             drawn = drawn.sort(values.axis).values.contiguous()
         return drawn.to(wide) if dtype.is_floating_point else drawn.long()
@@ -119,6 +130,8 @@ class _Drawing:
             else:
                 start = places.randrange(number * size // len(special), (number + 1) * size // len(special))
             flat[start : start + (values.run or 1)] = float(value)
+        if values.last is not None:
+            flat[-1:] = values.last
 
     def _derive(self, derived: Derived) -> torch.Tensor:
         """Computed in float32, so that the values do not depend on which dtypes a device has kernels for."""
