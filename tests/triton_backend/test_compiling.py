@@ -137,6 +137,26 @@ def test_amd_as_the_deciding_target(install):
     assert build.registers > 0 and build.spill_bytes == 0
 
 
+@pytest.mark.parametrize("arch", ["sm_90", "gfx942"])
+@pytest.mark.parametrize(("size", "spelling"), [(16, None), (16, "tf32"), (4, "tf32"), (16, "sum")])
+def test_products_lose_precision_exactly_where_the_assembly_uses_tf32(install, arch, size, spelling):
+    install(arch)
+
+    @triton.jit
+    def gram(x, out, SIZE: tl.constexpr, SPELLING: tl.constexpr):
+        rows = tl.arange(0, SIZE)
+        tile = tl.load(x + rows[:, None] * 16 + tl.arange(0, 16))
+        if SPELLING == "sum":
+            result = tl.sum(tile[:, :, None] * tl.trans(tile)[None, :, :], 1)
+        else:
+            result = tl.dot(tile, tl.trans(tile), input_precision=SPELLING)
+        tl.store(out + rows[:, None] * SIZE + rows, result)
+
+    x, out = torch.full((size, 16), 1 + 2**-12), torch.empty(size, size)
+    assembly = gram[(1,)](x, out, size, spelling).asm
+    assert (out[0, 0] == 16) == bool(re.search("[tx]f32", assembly.get("ptx") or assembly["amdgcn"]))
+
+
 def test_spills_are_reported(install):
     runtime = install()
 

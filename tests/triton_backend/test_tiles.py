@@ -167,11 +167,3 @@ def product_error(dtype, precision):
 )
 def test_dot_has_the_precision_asked_for(dtype, precision, least, most):
     assert least <= product_error(dtype, precision) <= most
-
-
-def test_a_product_written_as_a_sum_keeps_float32():
-    @triton.jit
-    def gram(x):
-        return tl.sum(tl.trans(x)[:, :, None] * x[None, :, :], 1)
-
-    check(gram, lambda x: (x.T.double() @ x.double()).float())

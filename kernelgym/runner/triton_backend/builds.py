@@ -25,6 +25,8 @@ from kernelgym.runner.triton_backend.internals import Pipeline, Variant
 from kernelgym.schema.record import Build
 from kernelgym.schema.targets import TARGETS
 
+Cache = Callable[[object, Callable[[], bytes]], bytes]
+
 MAX_BUILDS = 24
 MAX_BUILD_SECONDS = 30.0
 """For each target. Past either cap, only the front end and the limits on on-chip memory are checked."""
@@ -83,9 +85,9 @@ def _check_limits(metadata: dict[str, Any], arch: str) -> None:
 class Builder:
     """Builds for one target, and remembers what it found."""
 
-    def __init__(self, runtime: Runtime, arch: str) -> None:
+    def __init__(self, runtime: Runtime, arch: str, cache: Cache) -> None:
         self.arch = arch
-        self._runtime = runtime
+        self._runtime, self._cache = runtime, cache
         self._texts: dict[object, str] = {}
         self._footprints: dict[object, footprint.Footprint] = {}
         self._outcomes: dict[object, CompileFailure | None] = {}
@@ -134,7 +136,7 @@ class Builder:
         self._builds += 1
         start = time.perf_counter()
         try:
-            report = artifacts.cached(
+            report = self._cache(
                 [self.arch, variant.digest],
                 lambda: compile_fully(variant, self.arch).build.model_dump_json().encode(),
             )
@@ -148,7 +150,7 @@ class Survey:
 
     def __init__(self, runtime: Runtime, archs: Sequence[str]) -> None:
         self._runtime = runtime
-        self._builders = [Builder(runtime, arch) for arch in archs]
+        self._builders = [Builder(runtime, arch, artifacts.cached) for arch in archs]
         self._failed: set[tuple[str, str]] = set()
         self._tuned: set[object] = set()
         self._configs: Callable[[], Iterator[Variant]] | None = None

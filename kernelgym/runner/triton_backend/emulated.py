@@ -13,6 +13,7 @@ from kernelgym.runner.backend import Runtime
 from kernelgym.runner.triton_backend import arguments, builds, failures
 from kernelgym.runner.triton_backend.driver import AbsentDriver
 from kernelgym.runner.triton_backend.emulator import ir
+from kernelgym.runner.triton_backend.emulator.analysis import keep_small_products_exact
 from kernelgym.runner.triton_backend.emulator.faults import Fault
 from kernelgym.runner.triton_backend.emulator.program import Program
 from kernelgym.runner.triton_backend.internals import CompiledHandle, Variant, scratch_allocator
@@ -25,10 +26,10 @@ _MAX_CONFIGS_EXAMINED = 32
 class WithoutGpu:
     tunes = False
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, cache: builds.Cache) -> None:
         arch, *others = runtime.load.arch or (DEFAULT_ARCH,)
         self.runtime = runtime
-        self.builder, self.survey = builds.Builder(runtime, arch), builds.Survey(runtime, others)
+        self.builder, self.survey = builds.Builder(runtime, arch, cache), builds.Survey(runtime, others)
         self._programs: dict[object, Program] = {}
         self._launches: dict[object, Iterator[int]] = {}
         self._examined: set[object] = set()
@@ -58,6 +59,8 @@ class WithoutGpu:
                 self.builder.require(variant)
                 if variant.meaning not in self._programs:
                     module = ir.parse(self.builder.front_end(variant))
+                    if self.builder.arch.startswith("gfx"):
+                        keep_small_products_exact(module)
                     self._programs[variant.meaning] = Program(module, variant.options["enable_fp_fusion"])
             self.survey.add(variant)
         return self._programs[variant.meaning]

@@ -75,11 +75,14 @@ def explained(kernel: str, arch: str, file: str) -> Iterator[io.StringIO]:
 def _reason(error: BaseException, file: str, diagnostics: str) -> str:
     if isinstance(error, CompilationError):
         return _front_end_reason(error, file)
-    found = _DIAGNOSTIC.findall(str(error) if isinstance(error, PTXASError) else diagnostics)
+    found = _DIAGNOSTIC.findall(
+        str(error).partition("stderr:")[2] if isinstance(error, PTXASError) else diagnostics
+    )
     if not found:
         return _shorten(f"{type(error).__name__}: {error}")
+    found.sort(key=lambda diagnostic: diagnostic[2].startswith("Failures have been detected"))
     lines = [cite(path, int(line)) for path, line, _ in found if path == file]
-    return "\n  ".join([_shorten(found[-1 if isinstance(error, PTXASError) else 0][2]), *lines[:1]])
+    return "\n  ".join([_shorten(found[0][2]), *lines[:1]])
 
 
 def _front_end_reason(error: BaseException, file: str) -> str:

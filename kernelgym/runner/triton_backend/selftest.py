@@ -10,7 +10,6 @@ import triton
 import triton.language as tl
 
 from kernelgym.errors import InfrastructureError
-from kernelgym.runner import artifacts
 from kernelgym.schema.messages import Load
 from kernelgym.schema.record import Build
 from kernelgym.schema.targets import DEFAULT_ARCH
@@ -40,12 +39,10 @@ def _exercise() -> None:
 
     runtime: Any = _Unwatched()
     source, total = torch.tensor([1.0, 2.0, 4.0]), torch.zeros(1)
-    artifacts.adopt()
     with internals.restoring_hooks():
-        internals.hook(emulated.WithoutGpu(runtime))
+        internals.hook(emulated.WithoutGpu(runtime, cache=lambda _, build: build()))
         kernel = add_up[(1,)](source, total, 3)
         shared = internals.Pipeline(kernel.variant, DEFAULT_ARCH).allocate().metadata["shared"]
-    artifacts.adopt()
     if total.item() != 7 or not runtime.builds[0].registers or shared != runtime.builds[0].shared_bytes:
         raise ValueError(f"1 + 2 + 4 gave {total.item()} with {shared} shared bytes and {runtime.builds}")
     if Path("/dev/nvidiactl").exists():

@@ -63,6 +63,15 @@ def fuse_multiply_adds(function: Op) -> None:
         block.ops = [op for op in block.ops if op not in fused]
 
 
+def keep_small_products_exact(module: Module) -> None:
+    """AMD's back end uses ordinary float32 arithmetic for tiles smaller than its TF32 instruction."""
+    for op in module.walk():
+        if op.name == "tt.dot" and op.attributes.get("inputPrecision") == "0":
+            depth = op.operand_types[0].shape[-1]
+            if min(op.result_types[0].shape[-2:]) < 16 or depth < 8:
+                del op.attributes["inputPrecision"]
+
+
 @dataclass(frozen=True)
 class Exit:
     """What decides when a `while` loop ends."""
