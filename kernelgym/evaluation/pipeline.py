@@ -229,7 +229,7 @@ class Pipeline:
         self._interrupted_at = time.monotonic()
         if self._asking:
             self._observer.notice(
-                f"Stopping once {count(self._asking, 'request')} in flight are saved; Ctrl-C again to quit"
+                f"Waiting for {count(self._asking, 'request')} in flight; Ctrl-C again to quit"
             )
         if self._judge:
             self._judge.close()
@@ -241,4 +241,4 @@ def _key(request: Request) -> AttemptKey:
 
 def _following(request: Request, reply: str, result: Result) -> Request | None:
     episode = request.episode.after(reply, result)
-    return episode and Request(request.task, request.sample, episode)
+    return Request(request.task, request.sample, episode) if episode else None

@@ -51,7 +51,8 @@ def evaluate(plan: Plan, asked: Asked, folder: Path, concurrency: int, observer:
         if count_requests(plan, asked, folder) and isinstance(model, ApiModel):
             model.check_reachable()
 
-        gym, unavailable = None, ()
+        gym = None
+        unavailable: tuple[str, ...] = ()
         if not asked.generate_only:
             gym = stack.enter_context(_open_gym(plan, asked))
             plan, unavailable = _without_unavailable(plan)

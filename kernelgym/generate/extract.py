@@ -23,6 +23,7 @@ _REASONING_TAG = re.compile(
 )
 _FENCE = r"(?P<fence>`{3,}|^~{3,})(?P<info>.*)"
 _OPENING = re.compile(_FENCE, re.M)
+_INDENTED = re.compile(r"^(?: {4}|\t).*(?:\n(?:(?: {4}|\t).*|$))*", re.M)
 _OPENING_OR_PYTHON = re.compile(f"{_FENCE}|{STRING_OR_COMMENT}", re.M)
 _DEFINITION = re.compile(
     r"^(?:import +[\w.]+ *(?:$|[,;#]|as )|from +[\w.]+ +import |def +\w+ *\(|class +\w+ *[(:]|@\w|kernel *=)",
@@ -133,7 +134,8 @@ def _unfenced(text: str) -> str | None:
         return None if only_quotes else _without_afterword(text)
     first = _DEFINITION.search(text)
     if first is None:
-        return None
+        indented = (_Block(_dedent(found[0]), closed=True) for found in _INDENTED.finditer(text))
+        return _program([block for block in indented if block.outline.functions and not block.outline.stub])
     # What is neither prose nor Python is a syntax error, which the judge must get to see.
     foreword = text[: first.start()]
     is_prose = _SENTENCE.search(foreword) or _WORDS.search(mask(foreword))

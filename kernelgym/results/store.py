@@ -38,10 +38,14 @@ def read_entries(folder: Path, kind: type[Entry]) -> dict[AttemptKey, Entry]:
 
 def begun_run(folder: Path) -> Run | None:
     """The run in `folder`, if it holds anything worth keeping. One that only ever failed binds nobody."""
-    kept = (folder / name for name in (REPLIES_FILE, RECORDS_FILE))
-    return (
-        read_run_file(folder) if any(os.path.isfile(path) and path.stat().st_size for path in kept) else None
-    )
+    filled = {name for name in (RUN_FILE, *_FILES.values()) if _has_content(folder / name)}
+    # Read even if it will be replaced, so that another program's files of these names are refused.
+    run = read_run_file(folder) if filled else None
+    return run if filled & {REPLIES_FILE, RECORDS_FILE} else None
+
+
+def _has_content(path: Path) -> bool:
+    return os.path.isfile(path) and path.stat().st_size > 0
 
 
 class RunStore:

@@ -215,6 +215,13 @@ def test_a_second_run_cannot_enter_the_folder(run, provider):
     assert (ran.status, ran.err, provider.seen) == (2, "kernelgym: another run is writing to run\n", [])
 
 
+@pytest.mark.parametrize("name", ["run.json", "errors.jsonl", "records.jsonl"])
+def test_another_programs_files_are_not_overwritten(run, name):
+    Path(name).write_text('{"mine": true}')
+    assert run("--generate-only", out=".").status == 2
+    assert Path(name).read_text() == '{"mine": true}'
+
+
 def test_a_task_that_torch_lacks_is_left_out(run, provider, warm_judge, tmp_path):
     relu = load_suite("smoke").task("relu")
     (tmp_path / "own").mkdir()
