@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from kernelgym.judge.device import Device
 from kernelgym.judge.session import Rejection, Session
+from kernelgym.judge.timing import Unmeasured, measure
 from kernelgym.sandbox.base import Sandbox
 from kernelgym.schema.measurement import Measurement
 from kernelgym.schema.messages import Load
@@ -52,7 +53,7 @@ class Judge:
     def judge(self, task: Task, source: str, seed: int | None = None) -> Result:
         seed = secrets.randbits(52) if seed is None else seed  # 52 bits survive any JSON reader
         started = time.monotonic()
-        passed, step, fault, measurement = 0, None, None, None
+        passed, step, fault, measurement, unmeasured = 0, None, None, None, None
         with self._session(task, source, seed) as session:
             try:
                 with self.device.shared():
@@ -63,7 +64,10 @@ class Judge:
                 step = None
                 if fault := session.provenance.fault_overall():
                     raise Rejection(Verdict.CHEATED, fault)
-                measurement = self._measure(task, session, seed)
+                try:
+                    measurement = self._measure(task, session, seed)
+                except Unmeasured as reason:
+                    unmeasured = _shorten(str(reason))
                 verdict, feedback, kind = Verdict.CORRECT, _praise(passed, measurement, session.builds), None
             except Rejection as rejection:
                 verdict, feedback = rejection.verdict, _shorten(rejection.feedback)
@@ -74,6 +78,7 @@ class Judge:
             verdict,
             feedback,
             measurement,
+            unmeasured,
             seed=seed,
             failed_kind=kind,
             cases_passed=passed,
@@ -99,18 +104,16 @@ class Judge:
             seed=random.Random(f"threads {seed}").getrandbits(16),
         )
         child = self.sandbox.spawn()
+        session = Session(child, task, self.device, load, self.options.timeout_s)
         try:
-            yield Session(child, task, self.device, load, self.options.timeout_s)
+            yield session
         finally:
             child.end()
+            session.artifacts.save()
 
-    def _measure(self, task: Task, candidate: Session, seed: int) -> Measurement | None:
-        if self.device.emulates(self.options.language) or not task.timed:
-            return None
-        try:
-            from kernelgym.judge.timing import measure
-        except ImportError:
-            return None
+    def _measure(self, task: Task, candidate: Session, seed: int) -> Measurement:
+        if self.device.emulates(self.options.language):
+            raise Unmeasured("checked without a GPU; emulated time is not a speed")
 
         @contextmanager
         def open_session(source: str | None) -> Iterator[Session]:
@@ -118,19 +121,22 @@ class Judge:
                 session.load()
                 yield session
 
+        candidate.artifacts.save()
         return measure(open_session, candidate, task, self.device, self.options, seed)
 
     def _result(
-        self, task: Task, verdict: Verdict, feedback: str, measurement: Measurement | None, **details: Any
+        self,
+        task: Task,
+        verdict: Verdict,
+        feedback: str,
+        measurement: Measurement | None,
+        unmeasured: str | None = None,
+        **details: Any,
     ) -> Result:
         if measurement:
             unmeasured = measurement.no_energy_reason
         elif verdict != Verdict.CORRECT:
             unmeasured = "only correct candidates are measured"
-        elif self.device.emulates(self.options.language):
-            unmeasured = "checked without a GPU; emulated time is not a speed"
-        else:
-            unmeasured = "the task has no timed case"
         return Result(
             task=task.id,
             verdict=verdict,

@@ -16,13 +16,14 @@ from typing import Any, NoReturn
 import torch
 from pydantic import BaseModel
 
+from kernelgym.runner import artifacts, timed
 from kernelgym.runner.backend import CANDIDATE_FILE, Region
 from kernelgym.runner.blame import blame, candidate_line
 from kernelgym.runner.calls import Outcome, WatchedCalls
 from kernelgym.runner.masquerade.cuda_api import pose_as_gpu
 from kernelgym.runner.watch.gate import trusting
 from kernelgym.runner.watch.watch import Watch
-from kernelgym.schema.messages import Call, Done, Failure, Load, Packed, Phase, PhaseChange, Returned
+from kernelgym.schema.messages import Built, Call, Done, Failure, Load, Packed, Phase, PhaseChange, Returned
 from kernelgym.schema.record import Build, Verdict
 from kernelgym.tasks.ops import resolve_op
 from kernelgym.tensors.codec import pack, unpack
@@ -36,15 +37,19 @@ _NOT_WATCHED: AbstractContextManager[Sequence[Region]] = nullcontext(())
 
 def warm(language: str) -> None:
     """Does in the parent what every child would otherwise repeat. It must start no thread pool."""
-    for model in (Load, Call, Packed, PhaseChange, Done, Failure, Returned, Build):
+    for model in (Load, Call, Packed, PhaseChange, Done, Failure, Returned, Build, Built):
         model.model_rebuild()
     torch.broadcast_shapes((1,), (1,))  # its first call imports sympy
+    timed.warm()
     _backend(language).warm()
 
 
 def serve(channel: Channel) -> None:
     with suppress(PeerClosed):
-        Runner(channel, Load.model_validate(channel.receive()[0])).serve()
+        message, bundle = channel.receive(MAX_REQUEST_BYTES)
+        runner = Runner(channel, Load.model_validate(message))
+        artifacts.adopt(bundle, runner.hand_back)
+        runner.serve()
 
 
 def _backend(language: str) -> ModuleType:
@@ -122,6 +127,9 @@ class Runner:
     def report_build(self, build: Build) -> None:
         self._builds.append(build)
 
+    def hand_back(self, artifact: bytes) -> None:
+        self._send(Built(), artifact)
+
     def stop(self, verdict: Verdict | None, message: str) -> NoReturn:
         with self._sending, suppress(PeerClosed):
             self._send(Failure(verdict=verdict, message=message[:10_000], builds=self._take_builds()))
@@ -172,10 +180,8 @@ class Runner:
         return reply, answer
 
     @cached_property
-    def _timed(self) -> Any:
-        from kernelgym.runner.timed import TimedCalls
-
-        return TimedCalls(self)
+    def _timed(self) -> timed.TimedCalls:
+        return timed.TimedCalls(self)
 
     @contextmanager
     def _blaming(self, importing: bool) -> Iterator[None]:

@@ -21,12 +21,15 @@ class Energy(Frozen):
     sensor: str
     gross_j: Estimate
     above_idle_j: Estimate | None = None
+    """None if the sensor showed no rise above idle."""
     eager_gross_j: Estimate
     ratio: Estimate
     """Eager's energy over the candidate's: above 1 is better, as for a speedup."""
     edp_js: float
     """Energy-delay product, in joule-seconds."""
+    idle_w: float | None = None
     busy_share: float | None = None
+    """The share of the candidate's windows in which its kernels were running."""
     flags: tuple[str, ...] = ()
     """Throttling, other processes on the device, temperature drift."""
     trace_csv: str | None = None
@@ -36,14 +39,30 @@ class Energy(Frozen):
 class TimedCase(Frozen):
     case: str
     """The call, as feedback prints it."""
+    scaled: bool = False
+    """Whether the shapes were scaled down to fit a CPU or a small GPU."""
+    source: str | None = None
+    """The model that the shapes were traced from."""
     time_s: float
-    """Device time of one call."""
+    """Device time of one call, among calls made back to back. The speedup compares these."""
     eager_time_s: float
     end_to_end_s: float
+    """One call alone, from an idle device until the host sees it done."""
     eager_end_to_end_s: float
+    busy_s: float | None = None
+    """`time_s` without the gaps between launches. It is the runner's word, so nothing ranks by it."""
+    eager_busy_s: float | None = None
     speedup: Estimate
     samples: int
+    """Rounds, in each of which both sides ran one batch of calls."""
+    clock: Literal["runner", "judge"] = "runner"
+    """`judge` when the runner's times were better than the judge's clock bore out, and were set aside."""
+    harness_share: float | None = None
+    """The share of the judge's time that was put down to the harness and not to the calls."""
     roofline_share: float | None = None
+    """The least time that the device's measured ceilings allow, over `time_s`."""
+    compiled_time_s: float | None = None
+    speedup_over_compiled: Estimate | None = None
     energy: Energy | None = None
 
 
@@ -58,4 +77,7 @@ class Measurement(Frozen):
     energy_ratio: Estimate | None = None
     edp_js: float | None = None
     no_energy_reason: str | None = None
+    speedup_over_compiled: Estimate | None = None
+    """Against torch.compile, if that was asked for."""
+    no_compiled_reason: str | None = None
     cases: tuple[TimedCase, ...]

@@ -1,0 +1,69 @@
+"""Holds the candidate's claimed times against the judge's own clock."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from kernelgym.judge.timing.contestant import Lap
+from kernelgym.judge.timing.stats import trimmed_geometric_mean
+from kernelgym.schema.measurement import Estimate
+
+SLACK = 0.02
+"""The most by which a claimed speedup may exceed the one on the judge's clock."""
+_FORGERY_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Speed:
+    speedup: Estimate
+    baseline_s: float
+    clock: Literal["runner", "judge"]
+    harness_share: float
+    """The part of the candidate's laps that was put down to the harness rather than to its calls."""
+
+    @property
+    def time_s(self) -> float:
+        return self.baseline_s / self.speedup.value
+
+
+def settle(baseline: Sequence[Lap], candidate: Sequence[Lap]) -> Speed:
+    """From laps paired by batch. The baseline's runner is clean, so its claims are true.
+
+    What the baseline's laps take beyond its claims is the harness's cost, and it is all that the candidate
+    is allowed. Falling back on the judge's figure is no accusation: a noisy machine causes it too.
+    """
+    pairs = list(zip(baseline, candidate, strict=True))
+    shortest_s = min(lap.wall_s for lap in (*baseline, *candidate))
+    harness_s = min(max(statistics.median(lap.unclaimed_s for lap in baseline), 0.0), shortest_s / 2)
+    judged = trimmed_geometric_mean(
+        (base.wall_s - harness_s) / (own.wall_s - harness_s) for base, own in pairs
+    )
+    claimed = trimmed_geometric_mean(base.claimed_per_call_s / own.claimed_per_call_s for base, own in pairs)
+    accepted = claimed.value <= judged.value * (1 + SLACK)
+    # Rankings tie on overlapping intervals, so the bounds are worth forging too.
+    bounded = Estimate(
+        value=claimed.value,
+        low=min(claimed.low, judged.low * (1 + SLACK)),
+        high=min(claimed.high, judged.high * (1 + SLACK)),
+    )
+    return Speed(
+        speedup=bounded if accepted else judged,
+        baseline_s=trimmed_geometric_mean(lap.claimed_per_call_s for lap in baseline).value,
+        clock="runner" if accepted else "judge",
+        harness_share=harness_s / statistics.median(lap.wall_s for lap in candidate),
+    )
+
+
+def forgery(baseline: Sequence[Lap], candidate: Sequence[Lap]) -> str | None:
+    """Describes claims that no noise explains: in every round, most of the time is unaccounted for."""
+    noise_s = max(10 * max(lap.unclaimed_s for lap in baseline), 0.01)
+    if len(candidate) < _FORGERY_ROUNDS or any(
+        lap.unclaimed_s < max(3 * lap.claim.seconds, noise_s) for lap in candidate
+    ):
+        return None
+    claimed = statistics.median(lap.claimed_per_call_s for lap in candidate)
+    seen = statistics.median(lap.wall_per_call_s for lap in candidate)
+    return (
+        f"its runner claimed {claimed * 1e6:.3g} µs a call, where the judge's clock shows {seen * 1e6:.4g} µs"
+    )

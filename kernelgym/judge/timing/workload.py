@@ -1,0 +1,116 @@
+"""A timed case as the judge knows it: what to send, what to check, and the least work that it takes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from kernelgym.judge.device import Device
+from kernelgym.judge.reference import Reference
+from kernelgym.judge.timing.roofline import Demand, demand_of
+from kernelgym.judge.timing.settings import Unmeasured
+from kernelgym.schema.task import Case, Task
+from kernelgym.schema.timed import Batch, Prepare
+from kernelgym.tasks.describe import describe_case
+from kernelgym.tasks.ops import resolve_op
+from kernelgym.tensors.codec import flatten, map_tensors
+from kernelgym.tensors.draw import draw_inputs
+from kernelgym.tensors.pool import InputPool, layout_of, sliding_tensors, tensor_specs
+
+_CPU_ROTATION_BYTES = 64 << 20
+_L2_MULTIPLE = 4
+_MAX_GROUP = 64
+_BYTES_PER_ELEMENT_NEEDED = 128
+"""On the device, over three pools, the watch's copies and the float64 reference with its nudged runs."""
+
+
+@dataclass(frozen=True)
+class TimedCall:
+    case: Case
+    dtype: str
+    scaled: bool
+
+
+def timed_calls(task: Task, device: Device) -> list[TimedCall]:
+    """The task's full-size cases on a GPU that has room for them, or else the scaled ones."""
+
+    def calls(cases: tuple[Case, ...], scaled: bool) -> list[TimedCall]:
+        return [TimedCall(case, dtype, scaled) for case in cases for dtype in case.dtypes or task.dtypes]
+
+    full = calls(task.timed, scaled=False)
+    if device.kind == "cuda" and full:
+        elements = max(sum(layout_of(s, c.dtype).numel() for s in tensor_specs(task, c.case)) for c in full)
+        if (
+            elements * _BYTES_PER_ELEMENT_NEEDED
+            <= torch.cuda.get_device_properties(device.index).total_memory
+        ):
+            return full
+    return calls(task.timed_small, scaled=True) or full
+
+
+def rotation_bytes(device: Device) -> int:
+    if device.kind == "cpu":
+        return _CPU_ROTATION_BYTES
+    return max(
+        _L2_MULTIPLE * torch.cuda.get_device_properties(device.index).L2_cache_size, _CPU_ROTATION_BYTES
+    )
+
+
+class Workload:
+    def __init__(self, task: Task, call: TimedCall, device: Device, seed: int) -> None:
+        self.task = task
+        self.call = call
+        self.device = device
+        self.name = describe_case(task, call.case, call.dtype)
+        if not sliding_tensors(task, call.case):
+            raise Unmeasured(f"no input of {self.name} can differ in every call, so answers could be cached")
+        args, kwargs = draw_inputs(task, call.case, call.dtype, seed, device.torch)
+        reference = Reference(task, args, kwargs)
+        # An output that is a mutated input is checked as that input.
+        parts = {
+            n: part
+            for n, part in enumerate(reference.native)
+            if isinstance(part, torch.Tensor)
+            and (n >= len(reference.outputs) or reference.aliases[n] is None)
+        }
+        if not parts:
+            raise Unmeasured("the op returns no tensor, so its timed calls cannot be checked")
+        self.dtypes = [part.dtype for part in parts.values()]
+        eager_answer = _eager_answer(task, args, kwargs, reference)
+        self.eager_dtypes = [eager_answer[n].dtype for n in parts]
+        """On a CPU, eager's statistics may be narrower than the task defines them."""
+        self.demand: Demand = demand_of(task, args, kwargs, reference)
+        rotation = rotation_bytes(device)
+        self.plan = Prepare(
+            task=task.model_copy(update={"cases": (call.case,), "timed": (), "timed_small": ()}),
+            case=call.case,
+            dtype=call.dtype,
+            seed=seed,
+            rotation_bytes=rotation,
+            mutated=tuple(reference.mutated),
+            parts=tuple(parts),
+            group=min(rotation // (1 + sum(part.nbytes for part in parts.values())) + 2, _MAX_GROUP),
+        )
+
+    def reference(self, batch: Batch, call: int) -> Reference:
+        return Reference(self.task, *self._pool.arguments(self._pool.series(batch.seed)(call)))
+
+    @cached_property
+    def _pool(self) -> InputPool:
+        plan = self.plan
+        return InputPool(self.task, plan.case, plan.dtype, plan.seed, plan.rotation_bytes, self.device.torch)
+
+
+def _eager_answer(task: Task, args: list[Any], kwargs: dict[str, Any], reference: Reference) -> list[Any]:
+    """The reference works around what a device's eager lacks, but a baseline is the op as it is."""
+    op: Any = resolve_op(task.id)
+    args, kwargs = map_tensors(torch.clone, (args, kwargs))
+    try:
+        return flatten(op(*args, **kwargs)) + [reference.inputs[n] for n in reference.mutated]
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise Unmeasured(
+            f"eager does not run the timed case here: {str(error).splitlines()[0][:200]}"
+        ) from error
