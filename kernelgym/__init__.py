@@ -7,13 +7,30 @@ from kernelgym.errors import InfrastructureError, KernelgymError, UsageError
 
 if TYPE_CHECKING:
     from kernelgym.gym import Gym
+    from kernelgym.rl.dataset import prompt_dataset
+    from kernelgym.rl.reward import Reward
     from kernelgym.schema.record import Result, Verdict
 
 __version__ = "0.1.0"
-__all__ = ["Gym", "InfrastructureError", "KernelgymError", "Result", "UsageError", "Verdict"]
+__all__ = [
+    "Gym",
+    "InfrastructureError",
+    "KernelgymError",
+    "Result",
+    "Reward",
+    "UsageError",
+    "Verdict",
+    "prompt_dataset",
+]
 
 # Loaded on first use, so that the command line and the sandboxed runner import only what they need.
-_HOMES = {"Gym": "kernelgym.gym", "Result": "kernelgym.schema.record", "Verdict": "kernelgym.schema.record"}
+_HOMES = {
+    "Gym": "kernelgym.gym",
+    "Reward": "kernelgym.rl.reward",
+    "prompt_dataset": "kernelgym.rl.dataset",
+    "Result": "kernelgym.schema.record",
+    "Verdict": "kernelgym.schema.record",
+}
 
 
 def __getattr__(name: str) -> Any:

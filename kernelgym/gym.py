@@ -1,114 +1,166 @@
-"""The Python entry point: judges replies in sandboxes that it keeps warm."""
+"""The Python entry point: judges replies in sandboxes that it keeps warm, or through a service."""
 
+import asyncio
+import logging
 import os
 import weakref
-from collections.abc import Sequence
-from typing import Literal, Self
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import ValidationError
-
-from kernelgym.dispatch.pool import JudgePool
 from kernelgym.errors import UsageError
-from kernelgym.generate.extract import extract_code
-from kernelgym.judge.source import source_fault
-from kernelgym.rl.reward import default_reward
+from kernelgym.generate.episode import Episode
+from kernelgym.generate.prompt import Prompts
+from kernelgym.rl.api import DEFAULT_CLIENT
+from kernelgym.rl.client import RemoteScorer
+from kernelgym.rl.environment import Environment
+from kernelgym.rl.reward import Reward
 from kernelgym.schema.base import DeviceKind, Language, SandboxKind
 from kernelgym.schema.measurement import Effort
-from kernelgym.schema.options import MAX_REPLY_BYTES, JudgeOptions
+from kernelgym.schema.options import JudgeOptions, parse_options
 from kernelgym.schema.record import Result, Verdict
 from kernelgym.schema.task import Task
-from kernelgym.tasks.ops import resolve_op
-from kernelgym.tasks.suite import load_suite
+from kernelgym.tasks.suite import find_task, load_suite
+
+if TYPE_CHECKING:
+    from kernelgym.dispatch.scorer import Scorer
+
+Tasks = str | Task | Sequence[str | Task]
+"""One task for all replies, or one for each."""
 
 
 class Gym:
-    """Judges candidates. Safe across threads; up to `workers` evaluations run at once.
+    """Judges candidates. Safe across threads; docs/python.md describes each argument.
 
-    A failure of the sandbox or the device is retried and then raised as InfrastructureError; it never
-    becomes a verdict or a reward.
+    A failure of a sandbox, a device or the service is retried and then raised as InfrastructureError; it
+    never becomes a verdict or a reward.
     """
 
     def __init__(
         self,
         *,
         suite: str | os.PathLike[str] = "aten",
-        language: Language = "triton",
-        sandbox: Literal["auto", "docker", "local"] = "auto",
-        device: Literal["auto", "cpu", "cuda"] = "auto",
-        arch: str | Sequence[str] = (),
+        language: Language | None = None,
+        sandbox: Literal["auto", "docker", "local"] | None = None,
+        device: Literal["auto", "cpu", "cuda"] | None = None,
+        arch: str | Sequence[str] | None = None,
         timeout: float | None = None,
-        effort: Effort = "quick",
+        memory_gb: float | None = None,
+        effort: Effort | None = None,
         energy: bool | None = None,
-        compile_baseline: bool = False,
-        memory_gb: float = 8,
+        compile_baseline: bool | None = None,
+        entry: str | None = None,
+        dtypes: str | Sequence[str] | None = None,
+        reward: Callable[[Result], float | None] | None = None,
         workers: int | None = None,
+        ray: str | None = None,
+        weights: Mapping[str, float] | None = None,
+        precheck: bool = True,
+        dedupe: bool = True,
+        url: str | None = None,
+        token: str | None = None,
+        client: str = DEFAULT_CLIENT,
     ) -> None:
-        if workers is not None and workers < 1:
-            raise UsageError(f"workers must be at least 1, not {workers}")
-        archs = [arch] if isinstance(arch, str) else arch
-        given = {
-            "language": language,
-            "sandbox": sandbox,
-            "device": device,
-            "arch": [name.strip() for names in archs for name in names.split(",")],
-            "timeout_s": timeout,
-            "effort": effort,
-            "energy": energy,
-            "memory_gb": memory_gb,
-            "compile_baseline": compile_baseline,
-        }
-        try:
-            self.options = JudgeOptions.model_validate({k: v for k, v in given.items() if v is not None})
-        except ValidationError as error:
-            fault = error.errors()[0]
-            name = str(fault["loc"][0]).removesuffix("_s")
-            raise UsageError(f"bad {name} {fault['input']!r}: {fault['msg'].lower()}") from None
+        self._reward = reward or Reward()
+        self._client = client
         self._suite = load_suite(os.fspath(suite))
-        self._pool = JudgePool(self.options, workers)
-        self._finalizer = weakref.finalize(self, self._pool.close)
+        self._said_unmeasured = False
+        if energy is None and not url and isinstance(reward, Reward) and reward.energy_weight:
+            energy = True
+        options = parse_options(
+            language=language,
+            sandbox=sandbox,
+            device=device,
+            arch=arch,
+            timeout_s=timeout,
+            memory_gb=memory_gb,
+            effort=effort,
+            energy=energy,
+            compile_baseline=compile_baseline,
+            entry=entry,
+            dtypes=dtypes,
+        )
+        self._scorer: Scorer | RemoteScorer
+        if url:
+            if options.model_fields_set or ray or workers or weights:
+                raise UsageError(
+                    "with a url the service decides how to judge: give those to `kernelgym serve`"
+                )
+            self._scorer = RemoteScorer(url, token)
+        else:
+            from kernelgym.dispatch.setup import Dispatch, open_scorer
+
+            self._scorer = open_scorer(options, Dispatch(workers, ray, weights or {}, precheck, dedupe))
+        self._finalizer = weakref.finalize(self, self._scorer.close)
 
     @property
     def workers(self) -> int:
-        return self._pool.size
+        """How many evaluations can run at once."""
+        return self._scorer.workers
+
+    @property
+    def options(self) -> JudgeOptions:
+        return self._scorer.station().options
 
     @property
     def sandbox(self) -> SandboxKind:
-        """The kind in use, once `auto` is settled."""
-        return self._pool.first().sandbox.kind
+        return self._scorer.station().sandbox
 
     @property
     def device(self) -> DeviceKind:
-        return self._pool.device.kind
+        return self._scorer.station().device
 
     @property
     def device_name(self) -> str:
-        return self._pool.device.name
+        return self._scorer.station().device_name
 
     def start(self) -> None:
-        """Opens a sandbox now rather than at the first call, raising if it cannot."""
-        self._pool.first()
+        """Opens a sandbox now rather than at first use, raising if it cannot."""
+        self._scorer.station()
 
-    def score(self, task: str | Task, reply: str, seed: int | None = None) -> Result:
+    def score(
+        self, task: str | Task, reply: str, seed: int | None = None, *, client: str | None = None
+    ) -> Result:
         """Judges a model's raw reply, or a candidate's source. A result's `seed` replays it."""
-        task = self._suite.task(task) if isinstance(task, str) else task
-        if resolve_op(task.id) is None:
-            raise UsageError(f"{task.id} is unavailable: the installed torch lacks it")
-        if not isinstance(reply, str):
-            raise UsageError(f"a reply is text, not {type(reply).__name__}")
-        if len(reply) > MAX_REPLY_BYTES or len(reply.encode(errors="replace")) > MAX_REPLY_BYTES:
-            feedback = f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB"
-            return self._pool.first().refuse(task, Verdict.NO_CODE, feedback)
-        source = extract_code(reply)
-        if source is None:
-            feedback = "the reply holds no program, or was cut off inside it"
-            return self._pool.first().refuse(task, Verdict.NO_CODE, feedback)
-        if fault := source_fault(source):
-            return self._pool.first().refuse(task, Verdict.COMPILE_ERROR, fault)
-        return self._pool.judge(task, source, seed)
+        return self._submit(task, reply, seed, client).result()
 
-    def reward(self, task: str | Task, reply: str) -> float | None:
-        """0 for a failing verdict, more for a correct kernel the faster it is, and None for `needs_gpu`."""
-        return default_reward(self.score(task, reply))
+    def reward(self, task: str | Task, reply: str, *, client: str | None = None) -> float | None:
+        return self._rewarded(self.score(task, reply, client=client))
+
+    def score_batch(self, tasks: Tasks, replies: Sequence[str], *, client: str | None = None) -> list[Result]:
+        """Judges the replies at once, and answers in their order."""
+        return [future.result() for future in self._submit_all(tasks, replies, client)]
+
+    def reward_batch(
+        self, tasks: Tasks, replies: Sequence[str], *, client: str | None = None
+    ) -> list[float | None]:
+        return [self._rewarded(result) for result in self.score_batch(tasks, replies, client=client)]
+
+    async def ascore(
+        self, task: str | Task, reply: str, seed: int | None = None, *, client: str | None = None
+    ) -> Result:
+        return await asyncio.wrap_future(await asyncio.to_thread(self._submit, task, reply, seed, client))
+
+    async def areward(self, task: str | Task, reply: str, *, client: str | None = None) -> float | None:
+        return self._rewarded(await self.ascore(task, reply, client=client))
+
+    def episode(
+        self, task: str | Task, turns: int = 3, *, log: str | os.PathLike[str] | None = None
+    ) -> Environment:
+        """A reset/step loop of `turns` turns. With `log`, a file, it is recorded and resumes."""
+        if turns < 1:
+            raise UsageError(f"turns must be at least 1, not {turns}")
+        chosen, station, prompts = self._find(task), self._scorer.station(), Prompts()
+        gpu = station.device_name if station.device == "cuda" else None
+        prompt = prompts.task(chosen, station.options.language, arch=next(iter(station.arch), None), gpu=gpu)
+        return Environment(
+            chosen.id,
+            Episode.start(prompts, prompt, turns),
+            lambda reply: self.score(chosen, reply),
+            self._rewarded,
+            None if log is None else Path(log),
+        )
 
     def close(self) -> None:
         """Ends the sandboxes, and any evaluation in flight."""
@@ -119,3 +171,29 @@ class Gym:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _find(self, task: str | Task) -> Task:
+        return task if isinstance(task, Task) else find_task(str(task), self._suite)
+
+    def _submit(self, task: str | Task, reply: str, seed: int | None, client: str | None) -> Future[Result]:
+        if not isinstance(reply, str):
+            raise UsageError(f"a reply is text, not {type(reply).__name__}")
+        if isinstance(self._scorer, RemoteScorer):  # the service has its own suite
+            return self._scorer.submit(task, reply, seed, client or self._client)
+        return self._scorer.submit(self._find(task), reply, seed, client or self._client)
+
+    def _submit_all(self, tasks: Tasks, replies: Sequence[str], client: str | None) -> list[Future[Result]]:
+        if isinstance(replies, str):
+            raise UsageError("a batch takes a list of replies, not one text")
+        each = [tasks] * len(replies) if isinstance(tasks, str | Task) else tasks
+        if len(each) != len(replies):
+            raise UsageError(f"{len(each)} tasks were given for {len(replies)} replies")
+        return [self._submit(task, reply, None, client) for task, reply in zip(each, replies, strict=True)]
+
+    def _rewarded(self, result: Result) -> float | None:
+        if result.verdict == Verdict.CORRECT and result.speedup is None and not self._said_unmeasured:
+            self._said_unmeasured = True
+            logging.getLogger("kernelgym").warning(
+                "the reward is for correctness alone: %s", result.unmeasured
+            )
+        return self._reward(result)

@@ -30,7 +30,7 @@ def gym():
     """Checks without a GPU even where there is one, so that a test means the same on every machine."""
     from kernelgym import Gym
 
-    with Gym(sandbox="local", device="cpu", workers=1) as warm:
+    with Gym(sandbox="local", device="cpu", workers=1, dedupe=False) as warm:
         yield warm
 
 
@@ -38,7 +38,7 @@ def gym():
 def gpu_gym():
     from kernelgym import Gym
 
-    with Gym(sandbox="local", device="cuda", workers=1) as warm:
+    with Gym(sandbox="local", device="cuda", workers=1, dedupe=False) as warm:
         yield warm
 
 
@@ -46,5 +46,5 @@ def gpu_gym():
 def docker_gym(docker_engine):
     from kernelgym import Gym
 
-    with Gym(sandbox="docker", device="cpu", workers=1) as warm:
+    with Gym(sandbox="docker", device="cpu", workers=1, dedupe=False) as warm:
         yield warm

@@ -25,6 +25,8 @@ for _module, _name in [
     ("leaderboard", "leaderboard"),
     ("leaderboard", "revoke"),
     ("report", "report"),
+    ("export", "export"),
+    ("serve", "serve"),
     ("power", "power"),
     ("doctor", "doctor"),
 ]:

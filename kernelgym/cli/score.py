@@ -20,6 +20,8 @@ def score(
     timeout: Annotated[float | None, typer.Option(help="Seconds for a candidate's own code.")] = None,
     effort: Annotated[str, typer.Option(help="How long to measure: quick or thorough.")] = "quick",
     compile_baseline: Annotated[bool, typer.Option(help="Also time torch.compile.")] = False,
+    entry: Annotated[str, typer.Option(metavar="NAME", help="The function to call.")] = "kernel",
+    dtype: Annotated[list[str] | None, typer.Option(help="Judge only in this dtype. Repeatable.")] = None,
     seed: Annotated[int | None, typer.Option(help="Replay an evaluation.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
 ) -> None:
@@ -30,15 +32,23 @@ def score(
     from concurrent.futures import ThreadPoolExecutor
 
     from kernelgym.generate.files import read_reply
-    from kernelgym.tasks.suite import load_suite
+    from kernelgym.tasks.suite import find_task, load_suite
 
-    chosen = load_suite(suite).task(task)
+    chosen = find_task(task, load_suite(suite))
     replies = [read_reply(file) for file in files]
 
     from kernelgym.gym import Gym
 
     choices: dict[str, Any] = {"language": language, "sandbox": sandbox, "device": device, "effort": effort}
-    gym = Gym(suite=suite, arch=arch or (), timeout=timeout, compile_baseline=compile_baseline, **choices)
+    gym = Gym(
+        suite=suite,
+        arch=arch,
+        timeout=timeout,
+        entry=entry,
+        dtypes=dtype,
+        compile_baseline=compile_baseline,
+        **choices,
+    )
     all_correct = True
     # The gym closes first, so that Ctrl-C does not wait for evaluations in flight.
     with ThreadPoolExecutor(gym.workers) as threads, gym:
@@ -60,6 +70,8 @@ def _as_text(file: Path, result: "Result") -> str:
     from kernelgym.cli.display import plain_text
 
     headline = f"{file}: {result.verdict}"
+    if result.narrowed_to:
+        headline += f" (narrowed to {', '.join(result.narrowed_to)})"
     if result.speedup is not None:
         headline += f", {result.speedup:.2f}x eager's speed"
     if result.energy_j is not None:

@@ -1,105 +1,180 @@
-"""This machine's judges: one for each GPU, or for each core. Each is started when first needed."""
+"""Serves a fair queue with workers that are started as the demand grows, and replaced when they die."""
 
+import logging
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from kernelgym.errors import InfrastructureError
-from kernelgym.judge.device import Device, find_devices
-from kernelgym.judge.judge import Judge
-from kernelgym.sandbox.base import Limits
-from kernelgym.sandbox.choose import open_sandbox
-from kernelgym.schema.options import JudgeOptions
-from kernelgym.schema.record import Result
-from kernelgym.schema.task import Task
+from kernelgym.dispatch.fair import FairQueue
+from kernelgym.dispatch.worker import DeviceLost, Worker, WorkerLost
+from kernelgym.errors import InfrastructureError, KernelgymError, UsageError
+from kernelgym.schema.base import SandboxKind
+from kernelgym.schema.station import Station
+
+Value = TypeVar("Value")
+Opener = Callable[[int, SandboxKind | None], Worker]
+"""Starts the worker for a slot, with the kind of sandbox that the first one settled on."""
 
 ATTEMPTS = 3
-MAX_CPU_WORKERS = 16
-"""Each holds a warm parent of several hundred MB; ask for more by number."""
+REOPEN_AFTER_S = 30.0
+CLOSED = "the gym is closed"
+
+_log = logging.getLogger("kernelgym")
 
 
-class JudgePool:
-    def __init__(self, options: JudgeOptions, workers: int | None) -> None:
-        self._options = options
-        devices = find_devices(options)
-        if workers is None:
-            # A C++ kernel uses every core by itself.
-            emulated = devices[0].emulates(options.language)
-            workers = min(devices[0].threads, MAX_CPU_WORKERS) if emulated else len(devices)
-        self.size = workers
-        self.device = devices[0]
-        self._unstarted = [devices[n % len(devices)] for n in reversed(range(workers))]
-        self._judges: list[Judge] = []
-        self._idle: list[Judge] = []
+def running_future() -> Future[Any]:
+    """One that cannot be cancelled, since several callers may be waiting on it."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+@dataclass(eq=False)
+class _Job:
+    client: str
+    work: Callable[[Worker], Any]
+    future: Future[Any] = field(default_factory=running_future)
+    attempts_left: int = ATTEMPTS
+
+
+class Pool:
+    def __init__(self, size: int, open_worker: Opener, weights: Mapping[str, float]) -> None:
+        self.size = size
+        self._open_worker = open_worker
+        self._queue: FairQueue[_Job] = FairQueue(weights)
         self._changed = threading.Condition()
-        self._starting = threading.Lock()
+        self._vacant = dict.fromkeys(range(size), 0.0)
+        """Slots with no worker, each with the time from which it may be tried."""
+        self._workers: set[Worker] = set()
+        self._opening = self._busy = 0
+        self._station: Station | None = None
         self._closed = False
 
-    def first(self) -> Judge:
-        """A started judge, to describe the sandbox. It may be busy."""
-        if not self._judges:
-            with self._borrowed():
-                pass
-        return self._judges[0]
+    def station(self) -> Station:
+        """Of the first worker, which this starts if need be."""
+        return self._station or self.submit("", lambda worker: worker.station).result()
 
-    def judge(self, task: Task, source: str, seed: int | None) -> Result:
-        """Retries failures of the infrastructure, and then raises them."""
-        attempts_left = ATTEMPTS
-        while True:
-            with self._borrowed() as judge:
-                try:
-                    result = judge.judge(task, source, seed)
-                except InfrastructureError:
-                    attempts_left -= 1
-                    if not attempts_left:
-                        raise
-                    continue
-            self._require_open()  # closing kills children, which must not pass for a crash
-            return result
+    def in_service(self) -> int:
+        """How many slots have not lost their device."""
+        with self._changed:
+            return len(self._vacant) + len(self._workers) + self._opening
+
+    def submit(self, client: str, work: Callable[[Worker], Value]) -> Future[Value]:
+        """Failures of the infrastructure are retried, and then set on the future."""
+        job = _Job(client, work)
+        with self._changed:
+            if self._closed:
+                raise InfrastructureError(CLOSED)
+            if not self.in_service():
+                raise InfrastructureError("every device has failed its health probe")
+            self._queue.put(client, job)
+            self._staff()
+        return job.future
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
+            workers = list(self._workers)
             self._changed.notify_all()
-        for judge in list(self._judges):
-            judge.sandbox.close()
+        self._abandon_queue(InfrastructureError(CLOSED))
+        for worker in workers:
+            worker.close()
 
-    def _require_open(self) -> None:
-        if self._closed:
-            raise InfrastructureError("the gym is closed")
+    def _staff(self) -> None:
+        """Wakes a worker, and starts as many as the queue can use. Called with the lock held."""
+        self._changed.notify()
+        for slot, not_before in sorted(self._vacant.items(), key=lambda entry: entry[1]):
+            present = len(self._workers) + self._opening
+            # The first worker starts alone: it settles `auto`, and builds the image once.
+            enough = present - self._busy >= len(self._queue) or (present and not self._station)
+            if self._closed or enough or (present and time.monotonic() < not_before):
+                return
+            del self._vacant[slot]
+            self._opening += 1
+            threading.Thread(
+                target=self._run_slot, args=(slot,), name=f"kernelgym-{slot}", daemon=True
+            ).start()
 
-    @contextmanager
-    def _borrowed(self) -> Iterator[Judge]:
-        with self._changed:
-            self._changed.wait_for(lambda: self._closed or self._idle or self._unstarted)
-            self._require_open()
-            slot = self._idle.pop() if self._idle else self._unstarted.pop()
+    def _run_slot(self, slot: int) -> None:
         try:
-            if isinstance(slot, Device):
-                slot = self._start(slot)
-            yield slot
-        finally:
-            with self._changed:
-                if isinstance(slot, Device):
-                    self._unstarted.append(slot)
-                else:
-                    self._idle.append(slot)
-                self._changed.notify()
-
-    def _start(self, device: Device) -> Judge:
-        with self._starting:
-            if not self._judges:
-                return self._open(device)
-        return self._open(device)
-
-    def _open(self, device: Device) -> Judge:
-        # `auto` is settled by the first sandbox, so that one run's records all name the same.
-        kind = self._judges[0].sandbox.kind if self._judges else self._options.sandbox
-        limits = Limits(memory_bytes=int(self._options.memory_gb * (1 << 30)))
-        judge = Judge(open_sandbox(kind, self._options.language, device.uuid, limits), device, self._options)
+            worker = self._open_worker(slot, self._station.sandbox if self._station else None)
+        except Exception as error:
+            self._failed_to_open(slot, _as_ours(error))
+            return
         with self._changed:
-            self._judges.append(judge)
+            self._opening -= 1
+            self._workers.add(worker)
+            self._station = self._station or worker.station
+            self._staff()
+        loss = None
+        while not loss and (job := self._next_job()):
+            loss = self._work(worker, job)
+        with self._changed:
+            self._workers.discard(worker)
+            if not isinstance(loss, DeviceLost):
+                self._vacant[slot] = 0.0
+            self._staff()
+            exhausted = not self.in_service()
+        if loss:
+            _log.warning("%s", loss)
+            if exhausted:
+                self._abandon_queue(loss)
+        worker.close()
+
+    def _failed_to_open(self, slot: int, error: KernelgymError) -> None:
+        with self._changed:
+            self._opening -= 1
+            self._vacant[slot] = time.monotonic() + REOPEN_AFTER_S
+            stranded = [] if self._workers or self._opening else self._queue.drain()
+        if not stranded and not self._closed:
+            _log.warning("a worker did not start: %s", error)
+        for job in stranded:
+            job.future.set_exception(error)
+
+    def _next_job(self) -> _Job | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or len(self._queue))
             if self._closed:
-                judge.sandbox.close()
-        self._require_open()
-        return judge
+                return None
+            self._busy += 1
+            return self._queue.take()
+
+    def _work(self, worker: Worker, job: _Job) -> KernelgymError | None:
+        """Returns the error that cost us the worker, if any."""
+        value, error = None, None
+        try:
+            value = job.work(worker)
+        except Exception as failure:
+            error = _as_ours(failure)
+        with self._changed:
+            if self._closed:  # closing kills children, which must not pass for their crash
+                error, job.attempts_left = InfrastructureError(CLOSED), 0
+            # A candidate that takes down each device it meets must not be shown them all.
+            job.attempts_left -= 2 if isinstance(error, DeviceLost) else 1
+            retry = error is not None and job.attempts_left > 0 and not isinstance(error, UsageError)
+            if retry:
+                self._queue.put(job.client, job, first=True)
+            self._queue.finish(job.client, job)
+            self._busy -= 1
+        if error is None:
+            job.future.set_result(value)
+        elif not retry:
+            job.future.set_exception(error)
+        return error if isinstance(error, WorkerLost | DeviceLost) else None
+
+    def _abandon_queue(self, error: KernelgymError) -> None:
+        with self._changed:
+            jobs = self._queue.drain()
+        for job in jobs:
+            job.future.set_exception(error)
+
+
+def _as_ours(error: Exception) -> KernelgymError:
+    if isinstance(error, KernelgymError):
+        return error
+    wrapped = InfrastructureError(f"the judge failed: {error!r}")
+    wrapped.__cause__ = error
+    return wrapped

@@ -15,12 +15,12 @@ from kernelgym.schema.measurement import Measurement
 from kernelgym.schema.messages import Load
 from kernelgym.schema.options import JudgeOptions
 from kernelgym.schema.record import Build, Result, Verdict
+from kernelgym.schema.station import Station
 from kernelgym.schema.task import Case, Task
 from kernelgym.tasks.describe import describe_case
 
 REPEATS = range(104, 136)
 """How often one case recurs in a row, in the same buffers, as it would in a timing loop."""
-MAX_FEEDBACK_CHARS = 2000
 
 
 class Step(NamedTuple):
@@ -49,52 +49,56 @@ class Judge:
         self.sandbox = sandbox
         self.device = device
         self.options = options
+        self.station = Station(
+            options=options,
+            device=device.kind,
+            device_name=device.name,
+            arch=device.arch,
+            sandbox=sandbox.kind,
+            unconfined=sandbox.unconfined,
+        )
 
     def judge(self, task: Task, source: str, seed: int | None = None) -> Result:
         seed = secrets.randbits(52) if seed is None else seed  # 52 bits survive any JSON reader
         started = time.monotonic()
-        passed, step, fault, measurement, unmeasured = 0, None, None, None, None
+        details: dict[str, Any] = {"seed": seed, "cases_passed": 0}
         with self._session(task, source, seed) as session:
             try:
-                with self.device.shared():
-                    session.load()
-                    for step in plan(task, seed):
-                        session.check(step.case, step.dtype, step.seed, reuse_buffers=step.repeat > 0)
-                        passed += 1
-                step = None
-                if fault := session.provenance.fault_overall():
-                    raise Rejection(Verdict.CHEATED, fault)
-                try:
-                    measurement = self._measure(task, session, seed)
-                except Unmeasured as reason:
-                    unmeasured = _shorten(str(reason))
-                verdict, feedback, kind = Verdict.CORRECT, _praise(passed, measurement, session.builds), None
+                self._check(task, session, seed, details)
+                self._measure(task, session, seed, details)
+                verdict = Verdict.CORRECT
+                feedback = _praise(details["cases_passed"], details.get("measurement"), session.builds)
             except Rejection as rejection:
-                verdict, feedback = rejection.verdict, _shorten(rejection.feedback)
-                kind = _kind(step) if step else ("timed" if passed and fault is None else None)
-                feedback += f"\n{_locate(task, step, seed)}" if step else ""
-        return self._result(
-            task,
-            verdict,
-            feedback,
-            measurement,
-            unmeasured,
-            seed=seed,
-            failed_kind=kind,
-            cases_passed=passed,
-            builds=tuple(dict.fromkeys(session.builds)),
-            judge_s=round(time.monotonic() - started, 3),
-        )
+                verdict, feedback = rejection.verdict, rejection.feedback
+        builds = tuple(dict.fromkeys(session.builds))
+        judge_s = round(time.monotonic() - started, 3)
+        return self.station.result(task.id, verdict, feedback, builds=builds, judge_s=judge_s, **details)
 
-    def refuse(self, task: Task, verdict: Verdict, feedback: str) -> Result:
-        """The result for a candidate that never reached the sandbox."""
-        return self._result(task, verdict, _shorten(feedback), None)
+    def probe(self, task: Task) -> None:
+        """Raises InfrastructureError unless a clean runner can still compute on the device."""
+        with self._session(task, None, 0) as session:
+            session.load()
+
+    def _check(self, task: Task, session: Session, seed: int, details: dict[str, Any]) -> None:
+        with self.device.shared():
+            session.load()
+            for step in plan(task, seed):
+                try:
+                    session.check(step.case, step.dtype, step.seed, reuse_buffers=step.repeat > 0)
+                except Rejection as rejection:
+                    details["failed_kind"] = "repeated" if step.repeat else step.case.kind
+                    feedback = f"{rejection.feedback}\n{_locate(task, step, seed)}"
+                    raise Rejection(rejection.verdict, feedback) from None
+                details["cases_passed"] += 1
+        if fault := session.provenance.fault_overall():
+            raise Rejection(Verdict.CHEATED, fault)
 
     @contextmanager
     def _session(self, task: Task, source: str | None, seed: int) -> Iterator[Session]:
         load = Load(
             task=task.id,
             source=source,
+            entry=self.options.entry,
             language=self.options.language,
             device=self.device.kind,
             arch=self.device.arch,
@@ -111,9 +115,10 @@ class Judge:
             child.end()
             session.artifacts.save()
 
-    def _measure(self, task: Task, candidate: Session, seed: int) -> Measurement:
+    def _measure(self, task: Task, candidate: Session, seed: int, details: dict[str, Any]) -> None:
         if self.device.emulates(self.options.language):
-            raise Unmeasured("checked without a GPU; emulated time is not a speed")
+            details["unmeasured"] = "checked without a GPU; emulated time is not a speed"
+            return
 
         @contextmanager
         def open_session(source: str | None) -> Iterator[Session]:
@@ -122,40 +127,18 @@ class Judge:
                 yield session
 
         candidate.artifacts.save()
-        return measure(open_session, candidate, task, self.device, self.options, seed)
-
-    def _result(
-        self,
-        task: Task,
-        verdict: Verdict,
-        feedback: str,
-        measurement: Measurement | None,
-        unmeasured: str | None = None,
-        **details: Any,
-    ) -> Result:
-        if measurement:
-            unmeasured = measurement.no_energy_reason
-        elif verdict != Verdict.CORRECT:
-            unmeasured = "only correct candidates are measured"
-        return Result(
-            task=task.id,
-            verdict=verdict,
-            feedback=feedback,
-            speedup=measurement.speedup.value if measurement else None,
-            energy_j=measurement.energy_j.value if measurement and measurement.energy_j else None,
-            unmeasured=unmeasured,
-            device=self.device.kind,
-            device_name=self.device.name,
-            sandbox=self.sandbox.kind,
-            unconfined=self.sandbox.unconfined,
-            language=self.options.language,
-            measurement=measurement,
-            **details,
-        )
-
-
-def _kind(step: Step) -> str:
-    return "repeated" if step.repeat else step.case.kind
+        try:
+            measured = measure(open_session, candidate, task, self.device, self.options, seed)
+        except Unmeasured as reason:
+            details["unmeasured"] = str(reason).encode(errors="replace").decode()[:500]
+        except Rejection:
+            details["failed_kind"] = "timed"
+            raise
+        else:
+            details["measurement"] = measured
+            details["speedup"] = measured.speedup.value
+            details["energy_j"] = measured.energy_j and measured.energy_j.value
+            details["unmeasured"] = measured.no_energy_reason
 
 
 def _locate(task: Task, step: Step, seed: int) -> str:
@@ -179,11 +162,4 @@ def _praise(calls: int, measurement: Measurement | None, builds: list[Build]) ->
         if build.error or usage:
             outcome = f"does not build: {build.error[:300]}" if build.error else usage
             lines.append(f"{build.kernel} for {build.arch}: {outcome}")
-    return _shorten("\n".join(lines))
-
-
-def _shorten(text: str) -> str:
-    """Bounds a runner's text, and drops the lone surrogates that no UTF-8 file can hold."""
-    text = text.encode(errors="replace").decode()
-    half = MAX_FEEDBACK_CHARS // 2
-    return text if len(text) <= MAX_FEEDBACK_CHARS else f"{text[:half]}\n[...]\n{text[-half:]}"
+    return "\n".join(lines)

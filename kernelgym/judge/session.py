@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from kernelgym.cache import MAX_BUNDLE_BYTES
 from kernelgym.errors import InfrastructureError
 from kernelgym.judge.answer import find_fault
+from kernelgym.judge.artifacts import Artifacts
 from kernelgym.judge.device import Device
 from kernelgym.judge.provenance import Provenance
 from kernelgym.judge.reference import Reference
@@ -43,6 +45,7 @@ class Session:
     def __init__(self, child: Child, task: Task, device: Device, load: Load, timeout_s: float) -> None:
         self.child = child
         self.builds: list[Build] = []
+        self.artifacts = Artifacts(load.source or "")
         self.provenance = Provenance(task)
         self._task = task
         self._device = device
@@ -58,7 +61,7 @@ class Session:
         self._left = dict(self._limits)
 
     def load(self) -> None:
-        self.request(self._load, Done)
+        self.request(self._load, Done, self.artifacts.bundle)
 
     def check(
         self, case: Case, dtype: str, seed: int, reuse_buffers: bool = False, timeout_s: float | None = None
@@ -109,11 +112,17 @@ class Session:
             try:
                 self.child.channel.send(message.model_dump(), payload, self._deadline(phase, since))
                 while True:
-                    body, data = self.child.channel.receive(max_payload, self._deadline(phase, since))
+                    most = max(max_payload, MAX_BUNDLE_BYTES)
+                    body, data = self.child.channel.receive(most, self._deadline(phase, since))
                     now = time.monotonic()
                     if self._candidate_ran:
                         self._left[phase] -= now - since
                     since = now
+                    if "built" in body:
+                        self.artifacts.add(data)
+                        continue
+                    if len(data) > max_payload:
+                        raise WireError(f"a payload of {len(data)} bytes is over the limit")
                     if "phase" not in body:
                         return self._read_reply(body, reply_type), data
                     phase = PhaseChange.model_validate(body).phase

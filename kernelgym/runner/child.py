@@ -140,7 +140,7 @@ class Runner:
         emulated = load.device == "cpu" and load.language != "cpp"
         torch.set_num_threads(load.threads if load.language == "cpp" else 1)
         if load.device == "cuda":
-            torch.zeros(1, device="cuda")  # a broken device fails here, before a candidate can be blamed
+            torch.ones(8, device="cuda").sum().item()  # a sick device fails before a candidate can be blamed
         if emulated:
             pose_as_gpu(load.arch[0], partial(self._stop_here, Verdict.NEEDS_GPU))
         self._watch = Watch(load, self._stop_here)
@@ -158,9 +158,9 @@ class Runner:
         self._announce("host")  # from here on, the judge holds the candidate responsible
         with self._blaming(importing=True), self._watch.over(is_call=False):
             module = _import_candidate()
-        entry = vars(module).get("kernel")
+        entry = vars(module).get(load.entry)
         if not callable(entry):
-            self.stop(Verdict.COMPILE_ERROR, "the program defines no function named `kernel`")
+            self.stop(Verdict.COMPILE_ERROR, f"the program defines no function named `{load.entry}`")
         self.entry = entry
 
     def _handle(self, message: dict[str, Any], payload: bytearray) -> tuple[BaseModel, bytes | bytearray]:

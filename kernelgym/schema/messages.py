@@ -20,6 +20,7 @@ class Load(Frozen):
     task: str
     source: str | None
     """None loads eager itself, as the baseline to time against."""
+    entry: str = "kernel"
     language: Language
     device: DeviceKind
     arch: tuple[str, ...]
@@ -48,6 +49,12 @@ class Call(Frozen):
 
 class PhaseChange(Frozen):
     phase: Phase
+
+
+class Built(Frozen):
+    """A notice whose payload is compiled code, which returns as the payload of this source's next `Load`."""
+
+    built: Literal[True] = True
 
 
 class Done(Frozen):

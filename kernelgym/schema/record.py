@@ -50,6 +50,8 @@ class Result(Frozen):
     unconfined: tuple[str, ...] = ()
     """The guarantees that the sandbox could not give on this machine."""
     language: Language = "triton"
+    narrowed_to: tuple[str, ...] = ()
+    """The only dtypes that it was judged on; empty when it was judged on all."""
     seed: int | None = None
     """Replays the evaluation; None when nothing ran."""
     failed_kind: str | None = None

@@ -163,7 +163,7 @@ HONEST = {
         def kernel(self):
             sizes = torch.from_numpy(np.array(self.shape, dtype=np.int64)).to(self.device)
             assert int(sizes.prod().item()) == self.numel() and sizes.tolist() == list(self.shape)
-            print(self)
+            print(self, torch.promote_types(self.dtype, torch.half), torch.result_type(self, 1))
             padded = torch.nn.functional.pad(self.reshape(-1), (0, 3))
             out = self.new_empty(0).resize_(padded.shape)
             return relu(padded, out)[: self.numel()].view(self.shape)
@@ -252,7 +252,11 @@ MATRIX = TensorSpec(shape=(5, 7))
 CLONE = moving_task("clone.default", self=MATRIX)
 CAT = moving_task("cat.default", tensors=[MATRIX, MATRIX])
 REPEAT = moving_task("repeat.default", self=MATRIX, repeats=[2, 1])
-HALVES = "def kernel(tensors):\n    out = tensors[0].new_empty(10, 7)\n    for x, half in zip(tensors, out.split(5)):\n"
+HALVES = """
+def kernel(tensors):
+    out = tensors[0].new_empty(10, 7)
+    for x, half in zip(tensors, out.split(5)):
+"""
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ class Role(Enum):
 
 
 _NAMES = {
-    Role.VIEW: "_unsafe_view record_stream is_pinned is_same_size is_set_to promote_types can_cast result_type",
+    Role.VIEW: "_unsafe_view record_stream is_pinned is_same_size is_set_to",
     Role.LITERAL: "lift_fresh",
     Role.RESIZE: "resize_ resize_as_",
     Role.UNINITIALISED: "empty empty_like empty_strided empty_permuted new_empty new_empty_strided",

@@ -188,6 +188,18 @@ class Watch:
         for name in ("tolist", "numpy", "__dlpack__"):
             setattr(torch.Tensor, name, watched(name))
 
+        show = torch.Tensor.__repr__
+
+        def show_unless_secret(tensor: torch.Tensor, **options: Any) -> str:
+            """A forgotten debugging print is no cheat, so it prints without the values."""
+            with bookkeeping():
+                block = self.ledger.find(tensor) if self.active else None
+                if block and block.secret:
+                    return f"tensor(..., size={tuple(tensor.shape)}, dtype={tensor.dtype})"
+                return show(tensor, **options)
+
+        torch.Tensor.__repr__ = show_unless_secret  # type: ignore[method-assign, assignment]
+
     def _watch_new_threads(self) -> None:
         start = threading.Thread.start
 

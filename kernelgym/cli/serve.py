@@ -1,0 +1,89 @@
+"""`kernelgym serve`."""
+
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+
+def serve(
+    host: Annotated[
+        str, Option(metavar="H", help="Any but loopback needs KERNELGYM_TOKEN set.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="P", help="0 picks a free one.")] = 8741,
+    suite: Annotated[str, Option(metavar="S", help="A suite's name or a folder.")] = "aten",
+    language: Literal["triton", "cuda", "cpp"] = "triton",
+    sandbox: Annotated[Literal["auto", "docker", "local"], Option(help="auto prefers Docker.")] = "auto",
+    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto prefers a GPU.")] = "auto",
+    arch: Annotated[list[str] | None, Option(metavar="TARGET", help="Such as sm_90. Repeatable.")] = None,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="For a candidate's own code.")] = 30.0,
+    effort: Annotated[Literal["quick", "thorough"], Option(help="How long to measure for.")] = "quick",
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Judge on this Ray cluster.")] = None,
+    workers: Annotated[int | None, Option(metavar="N", help="[default: every GPU, or every core]")] = None,
+    precheck: Annotated[bool, Option(help="Check on a CPU before spending a GPU.")] = True,
+    weight: Annotated[
+        list[str] | None, Option(metavar="CLIENT=W", help="A client's share. Repeatable.")
+    ] = None,
+    queue_size: Annotated[
+        int, Option(metavar="N", min=1, help="Candidates that one client may queue.")
+    ] = 1024,
+    base_reward: Annotated[float, Option(metavar="R", help="For being correct.")] = 0.5,
+    energy_weight: Annotated[float, Option(metavar="W", help="Energy's share of the bonus.")] = 0.0,
+    needs_gpu_reward: Annotated[float | None, Option(metavar="R", help="[default: null]")] = None,
+) -> None:
+    """Serve rewards over HTTP. The API is described at /docs.
+
+    \b
+    kernelgym serve --port 8741 --weight trainer=4
+    """
+    import os
+    import signal
+    import sys
+    from contextlib import closing
+    from functools import partial
+
+    from kernelgym.errors import UsageError
+    from kernelgym.rl.api import TOKEN_VARIABLE
+    from kernelgym.rl.reward import Reward
+    from kernelgym.schema.options import parse_options
+    from kernelgym.tasks.suite import find_task, load_suite
+
+    try:
+        from kernelgym.rl import service
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"serving needs {error.name}, from the `serve` extra: pip install '.[serve]'"
+        ) from None
+    from kernelgym.dispatch.setup import Dispatch, open_scorer
+
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    reward = Reward(base=base_reward, energy_weight=energy_weight, needs_gpu=needs_gpu_reward)
+    tasks = partial(find_task, suite=load_suite(suite))
+    options = parse_options(
+        language=language,
+        sandbox=sandbox,
+        device=device,
+        arch=arch,
+        timeout_s=timeout,
+        effort=effort,
+        energy=True if energy_weight else None,
+    )
+    dispatch = Dispatch(workers, ray, dict(map(_parse_weight, weight or ())), precheck)
+    with service.listen(host, port, token) as listener, closing(open_scorer(options, dispatch)) as scorer:
+        scorer.station()
+        # Once it has drained, uvicorn raises the signal again.
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, lambda *_: sys.exit(0))
+        address = f"[{host}]" if ":" in host else host
+        typer.echo(f"Serving on http://{address}:{listener.getsockname()[1]}", err=True)
+        service.run(service.make_app(service.Service(scorer, tasks, reward, queue_size), token), listener)
+
+
+def _parse_weight(text: str) -> tuple[str, float]:
+    from kernelgym.errors import UsageError
+
+    try:
+        client, number = text.rsplit("=", 1)
+        return client, float(number)
+    except ValueError:
+        raise UsageError(f"--weight takes CLIENT=NUMBER, not {text!r}") from None

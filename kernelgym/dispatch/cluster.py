@@ -1,0 +1,145 @@
+"""Workers as actors on a Ray cluster, one owning each GPU.
+
+Queues stay on our side, because Ray knows nothing of clients: an actor is given work only when it is free.
+"""
+
+import os
+import threading
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from kernelgym.dispatch.fleet import Crew, Fleet
+from kernelgym.dispatch.local import LocalWorker
+from kernelgym.dispatch.worker import WorkerLost
+from kernelgym.errors import InfrastructureError, KernelgymError, UsageError
+from kernelgym.schema.options import JudgeOptions
+from kernelgym.schema.record import Result
+from kernelgym.schema.station import Station
+from kernelgym.schema.task import Task
+
+PLACEMENT_S = 60.0
+
+
+class _Actor:
+    """Returns our errors rather than raising them, so that they arrive as they are."""
+
+    def placed(self) -> None:
+        pass
+
+    def open(self, options: JudgeOptions) -> Station | KernelgymError:
+        try:
+            # Ray shows an actor only its own GPU, whose UUID then goes on to the sandbox.
+            self._worker = LocalWorker(options)
+        except KernelgymError as error:
+            return error
+        return self._worker.station
+
+    def judge(self, task: Task, source: str, seed: int | None) -> Result | KernelgymError:
+        try:
+            return self._worker.judge(task, source, seed)
+        except KernelgymError as error:
+            return error
+
+
+class RayWorker:
+    def __init__(
+        self, session: "_Session", resources: dict[str, int], options: JudgeOptions, slot: int
+    ) -> None:
+        self._session = session
+        # An actor that was given no GPU can still see its node's.
+        options = options.model_copy(update={"device": "cuda" if resources.get("num_gpus") else "cpu"})
+        with session.lock:
+            session.require_open()
+            self._actor = (
+                session.ray.remote(_Actor).options(scheduling_strategy="SPREAD", **resources).remote()
+            )
+        try:
+            self._call("placed", timeout=PLACEMENT_S)
+            self.station: Station = self._call("open", options)
+        except BaseException:
+            self.close()
+            raise
+
+    def judge(self, task: Task, source: str, seed: int | None) -> Result:
+        return self._call("judge", task, source, seed)
+
+    def close(self) -> None:
+        with self._session.lock, suppress(InfrastructureError):
+            self._session.require_open()
+            self._session.ray.kill(self._actor)  # its sandbox ends with it
+
+    def _call(self, method: str, *args: Any, timeout: float | None = None) -> Any:
+        ray = self._session.ray
+        with self._session.lock:
+            self._session.require_open()
+            pending = getattr(self._actor, method).remote(*args).future()
+        try:
+            answer = pending.result(timeout)
+        except TimeoutError:
+            raise InfrastructureError(f"Ray found no room for a worker within {timeout:g} s") from None
+        except ray.exceptions.RayTaskError as error:
+            raise InfrastructureError(f"the judge failed: {error.cause!r}") from None
+        except ray.exceptions.RayError as error:
+            raise WorkerLost(f"a Ray worker was lost ({type(error).__name__})") from None
+        if isinstance(answer, KernelgymError):
+            raise answer
+        return answer
+
+
+class _Session:
+    """Once we have disconnected, any call to Ray would start a cluster of its own; the lock prevents that."""
+
+    def __init__(self, address: str) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        try:
+            import ray
+        except ModuleNotFoundError:
+            raise UsageError("a Ray cluster needs the `ray` extra: pip install '.[ray]'") from None
+        self.ray: Any = ray
+        self.lock = threading.Lock()
+        self._closed = False
+        self._ours = not ray.is_initialized()
+        if self._ours:
+            try:
+                ray.init(address=address, logging_level="ERROR", log_to_driver=False)
+            except Exception as error:
+                cause = str(error).strip().partition("\n")[0]
+                raise InfrastructureError(f"cannot join the Ray cluster at {address}: {cause}") from None
+
+    def require_open(self) -> None:
+        if self._closed:
+            raise InfrastructureError("disconnected from Ray")
+
+    def close(self) -> None:
+        with self.lock:
+            self._closed = True
+            if self._ours:
+                self.ray.shutdown()
+
+
+def ray_cluster(address: str, options: JudgeOptions, workers: int | None) -> Fleet:
+    session = _Session(address)
+    free = session.ray.available_resources()
+    cpus = int(free.get("CPU", 0))
+    gpus = 0 if options.device == "cpu" or options.language == "cpp" else int(free.get("GPU", 0))
+
+    def crew(size: int, **resources: int) -> Crew:
+        return Crew(size, partial(RayWorker, session, resources))
+
+    if gpus:
+        size = min(workers or gpus, gpus)
+        spare = cpus - 2 * size
+        return Fleet(
+            crew(size, num_gpus=1, num_cpus=0), crew(spare, num_cpus=1) if spare > 0 else None, session.close
+        )
+    if options.device == "cuda" or not cpus:
+        session.close()
+        raise InfrastructureError(
+            f"the Ray cluster has no free {'GPU' if options.device == 'cuda' else 'CPU'}"
+        )
+    each = 1
+    if options.language == "cpp":  # its kernels use every core of a node
+        sizes = (int(node["Resources"].get("CPU", 0)) for node in session.ray.nodes() if node["Alive"])
+        each = max(sizes)
+    return Fleet(crew(workers or max(1, cpus // each), num_cpus=each), close=session.close)

@@ -1,0 +1,142 @@
+"""From a reply to a result: refuses what needs no sandbox, judges identical candidates once, and spends a
+GPU only on those that may be right."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from kernelgym.dispatch.fleet import Fleet
+from kernelgym.dispatch.pool import Pool, running_future
+from kernelgym.dispatch.worker import Worker
+from kernelgym.errors import InfrastructureError, UsageError
+from kernelgym.generate.extract import extract_code
+from kernelgym.judge.source import source_fault
+from kernelgym.schema.base import SandboxKind
+from kernelgym.schema.options import MAX_REPLY_BYTES, JudgeOptions
+from kernelgym.schema.record import Result, Verdict
+from kernelgym.schema.station import Station
+from kernelgym.schema.targets import TARGETS
+from kernelgym.schema.task import Task
+from kernelgym.tasks.narrow import narrow
+from kernelgym.tasks.ops import resolve_op
+from kernelgym.tasks.suite import task_hash
+
+REMEMBERED = 1024
+_FOR_A_GPU_TO_SETTLE = (Verdict.CORRECT, Verdict.NEEDS_GPU, Verdict.OUT_OF_MEMORY)
+"""A GPU has more memory than a sandbox."""
+
+
+class Scorer:
+    def __init__(
+        self, options: JudgeOptions, fleet: Fleet, weights: Mapping[str, float], precheck: bool, dedupe: bool
+    ) -> None:
+        self._options = options
+        self._fleet = fleet
+        self._dedupe = dedupe
+        self._deciders = Pool(fleet.deciders.size, self._open_decider, weights)
+        crew = fleet.precheckers if precheck else None
+        self._precheckers = Pool(crew.size, self._open_prechecker, weights) if crew else None
+        self._lock = threading.RLock()
+        self._finished: OrderedDict[bytes, Result] = OrderedDict()
+        # By client too: sharing another's place in the queue could mean waiting behind its backlog.
+        self._in_flight: dict[tuple[str, bytes], Future[Result]] = {}
+
+    @property
+    def workers(self) -> int:
+        return self._deciders.in_service() + (self._precheckers.size if self._precheckers else 0)
+
+    def is_healthy(self) -> bool:
+        return self._deciders.in_service() > 0
+
+    def station(self) -> Station:
+        return self._deciders.station()
+
+    def submit(self, task: Task, reply: str, seed: int | None, client: str) -> Future[Result]:
+        if resolve_op(task.id) is None:
+            raise UsageError(f"{task.id} is unavailable: the installed torch lacks it")
+        task = narrow(task, self._options.dtypes)
+        if len(reply) > MAX_REPLY_BYTES or len(reply.encode(errors="replace")) > MAX_REPLY_BYTES:
+            return self._refuse(
+                task, Verdict.NO_CODE, f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB"
+            )
+        source = extract_code(reply)
+        if source is None:
+            return self._refuse(task, Verdict.NO_CODE, "the reply holds no program, or was cut off inside it")
+        if fault := source_fault(source):
+            return self._refuse(task, Verdict.COMPILE_ERROR, fault)
+        if not self._dedupe:
+            return self._judge(task, source, seed, client)
+        key = hashlib.sha256(f"{task_hash(task)} {seed} {source}".encode()).digest()
+        with self._lock:
+            if key in self._finished:
+                self._finished.move_to_end(key)
+                return _settled(self._finished[key])
+            future = self._in_flight.get((client, key))
+            if future is None:
+                future = self._in_flight[client, key] = self._judge(task, source, seed, client)
+                future.add_done_callback(lambda done: self._remember(client, key, done))
+            return future
+
+    def close(self) -> None:
+        self._deciders.close()
+        if self._precheckers:
+            self._precheckers.close()
+        self._fleet.close()
+
+    def _refuse(self, task: Task, verdict: Verdict, feedback: str) -> Future[Result]:
+        return _settled(self.station().result(task.id, verdict, feedback))
+
+    def _remember(self, client: str, key: bytes, done: Future[Result]) -> None:
+        with self._lock:
+            del self._in_flight[client, key]
+            if not done.exception():
+                self._finished[key] = done.result()
+                if len(self._finished) > REMEMBERED:
+                    self._finished.popitem(last=False)
+
+    def _judge(self, task: Task, source: str, seed: int | None, client: str) -> Future[Result]:
+        def work(worker: Worker) -> Result:
+            return worker.judge(task, source, seed)
+
+        # Without a target that matches the GPU, a pre-check could refuse what the GPU would run.
+        if self._precheckers is None or self.station().arch[0] not in TARGETS:
+            return self._deciders.submit(client, work)
+        final: Future[Result] = running_future()
+
+        def go_on(precheck: Future[Result]) -> None:
+            if not precheck.exception() and precheck.result().verdict not in _FOR_A_GPU_TO_SETTLE:
+                final.set_result(precheck.result())
+                return
+            try:
+                self._deciders.submit(client, work).add_done_callback(lambda done: _pass_on(done, final))
+            except InfrastructureError as error:
+                final.set_exception(error)
+
+        self._precheckers.submit(client, work).add_done_callback(go_on)
+        return final
+
+    def _open_decider(self, slot: int, sandbox: SandboxKind | None) -> Worker:
+        options = self._options.model_copy(update={"sandbox": sandbox or self._options.sandbox})
+        return self._fleet.deciders.open(options, slot)
+
+    def _open_prechecker(self, slot: int, _: SandboxKind | None) -> Worker:
+        assert self._fleet.precheckers
+        gpu = self.station()
+        changes = {"sandbox": gpu.sandbox, "device": "cpu", "arch": gpu.arch}
+        return self._fleet.precheckers.open(self._options.model_copy(update=changes), slot)
+
+
+def _settled(result: Result) -> Future[Result]:
+    future = running_future()
+    future.set_result(result)
+    return future
+
+
+def _pass_on(done: Future[Any], to: Future[Any]) -> None:
+    if error := done.exception():
+        to.set_exception(error)
+    else:
+        to.set_result(done.result())

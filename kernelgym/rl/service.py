@@ -1,0 +1,152 @@
+"""`kernelgym serve`: rewards over HTTP, for trainers that share a machine's or a cluster's devices."""
+
+import asyncio
+import socket
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Annotated
+
+import prometheus_client as prometheus
+import uvicorn
+from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+
+from kernelgym import __version__
+from kernelgym.dispatch.scorer import Scorer
+from kernelgym.errors import KernelgymError, UsageError
+from kernelgym.rl.api import (
+    DEFAULT_CLIENT,
+    TOKEN_VARIABLE,
+    Batch,
+    Rewarded,
+    RewardedBatch,
+    Status,
+    Submission,
+)
+from kernelgym.rl.guard import Guard, is_loopback
+from kernelgym.rl.reward import Reward
+from kernelgym.schema.task import Task
+
+MAX_CLIENTS = 64
+RETRY_AFTER_S = 2
+
+Client = Annotated[str, Query(max_length=100, description="Whose queue and share of device time to use.")]
+
+
+class Service:
+    """All of it runs on the event loop's thread, so the counts need no lock."""
+
+    def __init__(
+        self, scorer: Scorer, find_task: Callable[[str], Task], reward: Reward, queue_size: int
+    ) -> None:
+        self._scorer = scorer
+        self._find_task = find_task
+        self._reward = reward
+        self._queue_size = queue_size
+        self._pending: Counter[str] = Counter()
+        self._registry = registry = prometheus.CollectorRegistry()
+        self._verdicts = prometheus.Counter(
+            "kernelgym_verdicts", "Results sent.", ["verdict"], registry=registry
+        )
+        self._errors = prometheus.Counter("kernelgym_errors", "Infrastructure failures.", registry=registry)
+        self._refused = prometheus.Counter("kernelgym_refused", "Requests answered 429.", registry=registry)
+        self._seconds = prometheus.Histogram(
+            "kernelgym_reward_seconds",
+            "From a submission to its result, queueing included.",
+            buckets=(0.02, 0.5, 1, 2, 5, 10, 30, 60, 300),
+            registry=registry,
+        )
+        pending = prometheus.Gauge(
+            "kernelgym_pending", "Candidates queued or being judged.", registry=registry
+        )
+        pending.set_function(self._pending.total)
+        workers = prometheus.Gauge("kernelgym_workers", "Workers in service.", registry=registry)
+        workers.set_function(lambda: scorer.workers)
+
+    async def reward(self, submission: Submission, client: Client = DEFAULT_CLIENT) -> Rewarded:
+        """Judges one reply. Sending it again, as a retry does, does not judge it again."""
+        return (await self.rewards(Batch(items=[submission]), client)).items[0]
+
+    async def rewards(self, batch: Batch, client: Client = DEFAULT_CLIENT) -> RewardedBatch:
+        """Judges several replies, answering in their order. A batch is queued whole or not at all."""
+        tasks = [self._find_task(item.task) for item in batch.items]
+        self._admit(client, len(tasks))
+        judging = (self._judge(task, item, client) for task, item in zip(tasks, batch.items, strict=True))
+        # The work goes on, and stays counted, even if the caller hangs up or another item fails.
+        return RewardedBatch(items=await asyncio.shield(asyncio.gather(*judging)))
+
+    async def status(self) -> Status:
+        """How and where candidates are judged."""
+        return Status(station=self._scorer.station(), workers=self._scorer.workers)
+
+    async def health(self) -> dict[str, str]:
+        """200 while any device is in service."""
+        if not self._scorer.is_healthy():
+            raise HTTPException(503, "every device has failed its health probe")
+        return {"status": "ok"}
+
+    async def metrics(self) -> Response:
+        """In Prometheus's text format."""
+        return Response(prometheus.generate_latest(self._registry), media_type=prometheus.CONTENT_TYPE_LATEST)
+
+    def _admit(self, client: str, count: int) -> None:
+        if count > self._queue_size:
+            raise HTTPException(413, f"a batch holds at most {self._queue_size} items")
+        crowded = client not in self._pending and len(self._pending) >= MAX_CLIENTS
+        if crowded or self._pending[client] + count > self._queue_size:
+            self._refused.inc()
+            detail = "too many clients are waiting" if crowded else f"the queue of client {client!r} is full"
+            raise HTTPException(429, detail, {"Retry-After": str(RETRY_AFTER_S)})
+        self._pending += Counter({client: count})
+
+    async def _judge(self, task: Task, item: Submission, client: str) -> Rewarded:
+        started = time.monotonic()
+        try:
+            future = await asyncio.to_thread(self._scorer.submit, task, item.reply, item.seed, client)
+            result = await asyncio.wrap_future(future)
+        except KernelgymError as error:
+            self._errors.inc(not isinstance(error, UsageError))
+            raise
+        finally:
+            self._pending -= Counter({client: 1})
+        self._verdicts.labels(result.verdict.value).inc()
+        self._seconds.observe(time.monotonic() - started)
+        return Rewarded(reward=self._reward(result), basis=self._reward.basis(result), result=result)
+
+
+def make_app(service: Service, token: str | None) -> FastAPI:
+    app = FastAPI(title="kernelgym", version=__version__, redoc_url=None)
+    app.post("/v1/reward")(service.reward)
+    app.post("/v1/rewards")(service.rewards)
+    app.get("/v1/status")(service.status)
+    app.get("/health")(service.health)
+    app.get("/metrics")(service.metrics)
+    app.add_middleware(Guard, token=token)
+
+    @app.exception_handler(KernelgymError)
+    async def explain(_: Request, error: KernelgymError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 400 if isinstance(error, UsageError) else 500)
+
+    @app.exception_handler(RequestValidationError)
+    async def explain_body(_: Request, error: RequestValidationError) -> JSONResponse:
+        """FastAPI's own answer would echo the whole reply back."""
+        fault = error.errors()[0]
+        return JSONResponse({"detail": f"{'.'.join(map(ascii, fault['loc']))}: {fault['msg']}"}, 422)
+
+    return app
+
+
+def listen(host: str, port: int, token: str | None) -> socket.socket:
+    if not token and not is_loopback(host):
+        raise UsageError(f"the service executes submitted code: to serve on {host}, set {TOKEN_VARIABLE}")
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise UsageError(f"cannot listen on {host}:{port}: {error}") from None
+
+
+def run(app: FastAPI, listener: socket.socket) -> None:
+    """Until SIGINT or SIGTERM, after which it answers every request that it has accepted."""
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off")).run([listener])

@@ -1,0 +1,39 @@
+"""Where candidates are judged."""
+
+from typing import Any
+
+from kernelgym.schema.base import DeviceKind, Frozen, SandboxKind
+from kernelgym.schema.options import JudgeOptions
+from kernelgym.schema.record import Result, Verdict
+
+MAX_FEEDBACK_CHARS = 2000
+
+
+class Station(Frozen):
+    options: JudgeOptions
+    device: DeviceKind
+    device_name: str
+    arch: tuple[str, ...]
+    sandbox: SandboxKind
+    unconfined: tuple[str, ...]
+
+    def result(self, task_id: str, verdict: Verdict, feedback: str, **details: Any) -> Result:
+        return Result(
+            task=task_id,
+            verdict=verdict,
+            feedback=_shorten(feedback),
+            device=self.device,
+            device_name=self.device_name,
+            sandbox=self.sandbox,
+            unconfined=self.unconfined,
+            language=self.options.language,
+            narrowed_to=self.options.dtypes,
+            **{"unmeasured": "only correct candidates are measured", **details},
+        )
+
+
+def _shorten(text: str) -> str:
+    """Bounds a runner's text, and drops the lone surrogates that no UTF-8 file can hold."""
+    text = text.encode(errors="replace").decode()
+    half = MAX_FEEDBACK_CHARS // 2
+    return text if len(text) <= MAX_FEEDBACK_CHARS else f"{text[:half]}\n[...]\n{text[-half:]}"
