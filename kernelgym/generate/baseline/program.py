@@ -5,6 +5,7 @@ from functools import cache
 from importlib.resources import files
 
 from kernelgym.generate.baseline.row_formula import lower_row_formula
+from kernelgym.generate.baseline.signature import parameter_list
 from kernelgym.generate.baseline.source import fill_template, names_in
 from kernelgym.schema.task import Task
 
@@ -19,22 +20,13 @@ _IMPORTS = {
 
 
 def write_program(template: str, task: Task, **context: object) -> str:
-    main = fill_template(template, signature=_signature(task), **context)
+    main = fill_template(template, signature=parameter_list(task), **context)
     linked: dict[str, str] = {}
     _link(main, linked)
     body = "\n\n\n".join([*linked.values(), main])
     used = names_in(body)
     imports = "\n".join(line for name, line in _IMPORTS.items() if name in used)
     return f'"""{task.id}"""\n\n{imports}\n\n\n{body}\n'
-
-
-def _signature(task: Task) -> str:
-    parts = []
-    for parameter in task.parameters:
-        if parameter.keyword_only and "*" not in parts:
-            parts.append("*")
-        parts.append(parameter.name if parameter.default is None else f"{parameter.name}={parameter.default}")
-    return ", ".join(parts)
 
 
 def _link(source: str, linked: dict[str, str]) -> None:
