@@ -5,9 +5,10 @@ from typing import Any
 import torch
 
 from kernelgym.judge.compare import Comparison
-from kernelgym.judge.reference import Reference, flatten
+from kernelgym.judge.reference import Reference
+from kernelgym.judge.ties import in_eager_order
 from kernelgym.schema.task import CaseKind
-from kernelgym.tensors.codec import storage_bytes, view_like
+from kernelgym.tensors.codec import flatten, storage_bytes, view_like
 
 
 def find_fault(reference: Reference, kind: CaseKind, inputs: list[torch.Tensor], result: Any) -> str | None:
@@ -98,7 +99,7 @@ def _overlap(left: torch.Tensor, right: torch.Tensor) -> bool:
 
 def _value_fault(reference: Reference, kind: CaseKind, parts: list[Any]) -> str | None:
     comparison = Comparison(reference, kind)
-    for part, actual in enumerate(parts):
+    for part, actual in enumerate(in_eager_order(reference, parts)):
         if isinstance(reference.native[part], torch.Tensor) and (fault := comparison.mismatch(part, actual)):
             return f"{_part_name(reference, part)} is {fault}"
     return None

@@ -8,12 +8,13 @@ Twice eager's own error is added. docs/judge.md gives the formula.
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
 
 from kernelgym.judge.reference import Reference
+from kernelgym.judge.ties import also_right
 from kernelgym.schema.task import CaseKind
 
 CHUNK = 1 << 20
@@ -43,12 +44,16 @@ class Comparison:
         """
         native = self._reference.native[part]
         exact = self._reference.task.compare == "exact" or not native.is_floating_point()
+        exact |= native.element_size() == 1  # one FP8 step is too coarse to be a tolerance
         flat = actual.reshape(-1)
+        other_answers = cache(lambda: self._other_answers(part, flat, positions))
         for start in range(0, flat.numel(), CHUNK):
             span = slice(start, start + CHUNK)
             where = span if positions is None else positions[span].to(native.device)
             got, eager = _widen(flat[span].to(native.device)), _widen(native.reshape(-1)[where])
             wrong, expected, allowed = ~_same(got, eager), eager, None
+            if exact and wrong.any() and (right := other_answers()) is not None:
+                wrong &= ~right[where]
             if not exact and wrong.any():
                 expected = self._reference.precise[part].reshape(-1)[where]
                 for allowed in self._budgets(part, where, expected, eager):
@@ -66,6 +71,17 @@ class Comparison:
                 )
         return None
 
+    def _other_answers(
+        self, part: int, flat: torch.Tensor, positions: torch.Tensor | None
+    ) -> torch.Tensor | None:
+        native = self._reference.native[part]
+        answer = flat = flat.to(native.device)
+        if positions is not None:
+            answer = native.reshape(-1).clone()
+            answer[positions.to(native.device)] = flat
+        right = also_right(self._reference, part, answer.reshape(native.shape), whole=positions is None)
+        return None if right is None else right.reshape(-1)
+
     def _budgets(
         self, part: int, where: slice | torch.Tensor, precise: torch.Tensor, eager: torch.Tensor
     ) -> Iterator[torch.Tensor]:
@@ -76,6 +92,7 @@ class Comparison:
         relative = working.eps * max(WORKING_ROUNDINGS, math.sqrt(self._longest_sum(native)))
         if info.eps > working.eps:
             relative += info.eps
+        relative *= self._reference.task.slack
         # GPUs may flush float32's subnormals; float16's lie far above those and must be kept.
         floor = max(working.tiny, info.tiny * info.eps) + 2 * _finite(eager - precise).abs()
         size = _finite(precise).abs()
@@ -120,7 +137,7 @@ class Comparison:
             for part, (before, after) in enumerate(zip(self._reference.precise, nudged, strict=True)):
                 if (
                     isinstance(before, torch.Tensor)
-                    and before.is_floating_point()
+                    and before.dtype == torch.float64
                     and before.shape == after.shape
                 ):
                     moved = _finite(after - before).abs().reshape(-1) / NUDGE

@@ -10,15 +10,8 @@ from kernelgym.errors import InfrastructureError
 from kernelgym.schema.task import Task
 from kernelgym.tasks.eager import by_name, call_eager, mutated_names
 from kernelgym.tasks.ops import resolve_op
-from kernelgym.tensors.codec import map_tensors, tensors_in
+from kernelgym.tensors.codec import flatten, map_tensors, tensors_in
 from kernelgym.tensors.precision import ieee_float32
-
-
-def flatten(result: Any) -> list[Any]:
-    """An op's outputs as one list."""
-    if isinstance(result, list | tuple):
-        return [leaf for item in result for leaf in flatten(item)]
-    return [result]
 
 
 def _dense_copy(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
