@@ -151,9 +151,8 @@ def main() -> None:
         small = measure(folder / "small", options.records // 10, options.runs, options.tasks)
         large = measure(folder / "large", options.records, options.runs, options.tasks)
         time_page(folder / "large" / "site" / "index.html")
-    print(
-        f"CPU time, large over small: leaderboard {large[0] / small[0]:.1f}x, report {large[1] / small[1]:.1f}x"
-    )
+    growth = [f"{more / less:.1f}x" for more, less in zip(large, small, strict=True)]
+    print(f"CPU time, large over small: leaderboard {growth[0]}, report {growth[1]}")
 
 
 if __name__ == "__main__":

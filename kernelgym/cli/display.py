@@ -9,13 +9,12 @@ from rich.console import Console, JustifyMethod
 from rich.table import Column, Table
 from rich.text import Text
 
-from kernelgym.results.attempt import Attempt
 from kernelgym.results.metrics import NOT_RUN, Metrics
 from kernelgym.results.ranking import RankBy, Ranked, rank_candidates, representative
 from kernelgym.results.read import read_run
 from kernelgym.results.setup import model_label
-from kernelgym.results.text import count, one_line, percent, plain_text, quantity, times
 from kernelgym.results.tables import ranking_table
+from kernelgym.results.text import count, one_line, percent, plain_text, quantity, times
 from kernelgym.schema.leaderboard import Leaderboard
 
 __all__ = ["plain_text", "print_boards", "print_summary"]

@@ -1,17 +1,10 @@
 """`kernelgym leaderboard` and `kernelgym revoke`."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
-
-
-class RankBy(StrEnum):
-    speedup = "speedup"
-    energy = "energy"
-    edp = "edp"
 
 
 def leaderboard(
@@ -20,7 +13,9 @@ def leaderboard(
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the site.")],
     title: Annotated[str, typer.Option(help="The site's heading.")] = "kernelgym leaderboard",
-    rank_by: Annotated[RankBy, typer.Option(help="The first order of a task's candidates.")] = RankBy.speedup,
+    rank_by: Annotated[
+        Literal["speedup", "energy", "edp"], typer.Option(help="The first order of a task's candidates.")
+    ] = "speedup",
 ) -> None:
     """Write a static leaderboard site, with JSON, CSV and Markdown.
 
@@ -33,7 +28,7 @@ def leaderboard(
     from kernelgym.results.read import read_runs
     from kernelgym.results.site.write import write_site
 
-    print_boards(write_site(build_standings(read_runs(runs)), out, title, rank_by.value))
+    print_boards(write_site(build_standings(read_runs(runs)), out, title, rank_by))
     print(f"Wrote {out / 'index.html'}, and leaderboard.json, .csv and .md beside it.", file=sys.stderr)
 
 

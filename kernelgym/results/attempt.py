@@ -94,8 +94,8 @@ class Attempt:
 
 
 def _positive(name: str, value: float | None) -> float | None:
-    if value is not None and not 0 < value < math.inf:
-        raise ValueError(f"{name} is {value}, but a measured figure is a positive number")
+    if value is not None and not 1e-30 < value < 1e30:
+        raise ValueError(f"{name} is {value}, which no measurement can give")
     return value
 
 

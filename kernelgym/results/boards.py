@@ -75,7 +75,7 @@ def _standings(setup: Setup, runs: list[RunResults], names: dict[RunResults, str
     repeats = Counter(entry.label for entry in entries.values())
     for metrics, entry in entries.items():
         if repeats[entry.label] > 1:
-            entries[metrics] = entry.model_copy(update={"label": f"{entry.label} · {entry.run}"})
+            entries[metrics] = entry.model_copy(update={"label": f"{entry.label}, {entry.run}"})
 
     identity = repr((setup.suite_hash, sorted(setup.tasks), setup.device, setup.language, setup.method))
     board = Board(
@@ -154,6 +154,8 @@ def _notes(members: list[Metrics], setup: Setup) -> Iterator[str]:
         yield "These figures mix versions of the measuring method. Score the replies again to get one."
     if len(torches := sorted({run.environment.versions.get("torch", "unknown") for run in runs})) > 1:
         yield f"Eager is not the same in all runs: they used torch {' and '.join(torches)}."
+    if len({run.settings.prompts_hash for run in runs} - {None}) > 1:
+        yield "The runs were not all given the same prompts."
     if len({run.settings.turns for run in runs}) > 1:
         yield "The runs had different numbers of turns; the pass rate by turn compares them evenly."
     if any(metrics.unfinished for metrics in members):

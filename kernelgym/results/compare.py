@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from kernelgym.errors import UsageError
-from kernelgym.results.attempt import Attempt, Interval
+from kernelgym.results.attempt import Attempt
 from kernelgym.results.metrics import Metrics
 from kernelgym.results.ranking import representative
 from kernelgym.results.read import RunResults
 from kernelgym.results.setup import Setup, device_label
 
 Status = Literal["passing", "failing", "undecided"]
+ShiftedFigure = Literal["speedup", "energy_j", "energy_ratio"]
 
 _TRAITS: dict[str, Callable[[RunResults], str | None]] = {
     "model": lambda results: results.run.settings.model,
@@ -36,9 +37,13 @@ class Shift(NamedTuple):
     """A figure of one task that moved beyond noise."""
 
     task: str
+    figure: ShiftedFigure
     before: float
     now: float
-    better: bool
+
+    @property
+    def better(self) -> bool:
+        return self.now < self.before if self.figure == "energy_j" else self.now > self.before
 
     @property
     def factor(self) -> float:
@@ -83,21 +88,14 @@ class Comparison:
 
     @cached_property
     def speed_shifts(self) -> list[Shift]:
-        pairs = [(task, old.speedup, new.speedup) for task, old, new in self._best_candidates]
-        return self._shifts(pairs, more_is_better=True)
+        return self._shifts("speedup", self._best_candidates)
 
     @cached_property
     def energy_shifts(self) -> list[Shift]:
-        candidates = self._best_candidates
-        pairs = [
-            (task, old.energy_j, new.energy_j) for task, old, new in candidates if old.sensor == new.sensor
-        ]
-        return self._shifts(pairs, more_is_better=False)
-
-    @cached_property
-    def sensor_changed(self) -> bool:
-        candidates = self._best_candidates
-        return any(old.energy_j and new.energy_j and old.sensor != new.sensor for _, old, new in candidates)
+        """Joules differ from card to card, so across sensors only the ratio to eager compares."""
+        same = [(old, new) for old, new in self._best_candidates if old.sensor == new.sensor]
+        other = [(old, new) for old, new in self._best_candidates if old.sensor != new.sensor]
+        return self._shifts("energy_j", same) + self._shifts("energy_ratio", other)
 
     @property
     def regressed_tasks(self) -> set[str]:
@@ -105,23 +103,25 @@ class Comparison:
         return worse.union(self.moved("passing", "failing"))
 
     @cached_property
-    def _best_candidates(self) -> list[tuple[str, Attempt, Attempt]]:
+    def _best_candidates(self) -> list[tuple[Attempt, Attempt]]:
+        """Old and new, for each task whose figures compare."""
         if self.incomparable:
             return []
         # The best of some samples against the best of all would show a slowdown that is not there.
         return [
-            (task, representative(self.old.best[task]), representative(self.new.best[task]))
+            (representative(self.old.best[task]), representative(self.new.best[task]))
             for task in self.moved("passing", "passing")
             if task not in self.redefined_tasks and self.old.complete(task) and self.new.complete(task)
         ]
 
-    def _shifts(
-        self, pairs: list[tuple[str, Interval | None, Interval | None]], more_is_better: bool
-    ) -> list[Shift]:
+    def _shifts(self, figure: ShiftedFigure, pairs: list[tuple[Attempt, Attempt]]) -> list[Shift]:
         shifts = [
-            Shift(task, old.value, new.value, (new.value > old.value) == more_is_better)
-            for task, old, new in pairs
-            if old and new and not old.overlaps(new) and abs(new.value / old.value - 1) > self.min_change
+            Shift(new.key.task, figure, before.value, now.value)
+            for old, new in pairs
+            if (before := getattr(old, figure))
+            and (now := getattr(new, figure))
+            and not before.overlaps(now)
+            and abs(now.value / before.value - 1) > self.min_change
         ]
         return sorted(shifts, key=lambda shift: (shift.better, -shift.factor))
 

@@ -74,6 +74,8 @@ def published_settings(run: Run) -> dict[str, str]:
         "platform": run.environment.platform or None,
         "sandbox": settings.sandbox,
         "timeout": settings.timeout_s and f"{settings.timeout_s:g} s",
+        "prompts": settings.prompts_hash and settings.prompts_hash[:12],
+        "replies from": settings.replies_from,
         "temperature": settings.temperature,
         "max tokens": settings.max_tokens,
         "reasoning effort": settings.reasoning_effort,

@@ -52,7 +52,7 @@ def read_lines(path: Path, model: type[Model]) -> Iterator[Line[Model]]:
 
 
 def drop_torn_line(file: BinaryIO, model: type[BaseModel]) -> None:
-    """Readies a file, open unbuffered with "a+b", so that the next line cannot join half of an earlier one."""
+    """Readies a file, open unbuffered with "a+b", so that the next line cannot join half of another."""
     end = max((line.end for line in read_lines(Path(file.name), model)), default=0)
     file.truncate(end)
     if end and os.pread(file.fileno(), 1, end - 1) != b"\n":
@@ -65,9 +65,13 @@ def describe_damage(error: ValidationError) -> str:
     field = ".".join(map(str, first["loc"]))
     if first["type"] == "extra_forbidden":
         return one_line(f"unknown field {field}; a newer kernelgym may have written it")
-    return one_line(f"{field}: {first['msg']}" if field else first["msg"], 200)
+    message = first["msg"].replace(" at line 1 column", " at column")
+    return one_line(f"{field}: {message}" if field else message, 200)
 
 
 def _is_torn(raw: bytes, error: ValidationError) -> bool:
     first = error.errors(include_url=False)[0]
-    return first["type"] == "json_invalid" and (not raw.endswith(b"\n") or "EOF while" in first["msg"])
+    # Text after a whole record means that line ends were lost, not that a write was cut short.
+    if first["type"] != "json_invalid" or "trailing characters" in first["msg"]:
+        return False
+    return not raw.endswith(b"\n") or "EOF while" in first["msg"]

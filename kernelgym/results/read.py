@@ -101,7 +101,7 @@ def read_run_file(folder: Path) -> Run:
 
     # The version comes first: a newer format may differ in any other field.
     version = fields.get("format") if isinstance(fields, dict) else None
-    if isinstance(version, int | float) and version > RUN_FORMAT:
+    if str(version).isdecimal() and int(str(version)) > RUN_FORMAT:
         raise UsageError(
             f"{path}:{_line_of(text, ['format'])}: format version {version} is newer than {RUN_FORMAT}, "
             "the latest that this kernelgym reads; upgrade kernelgym"

@@ -41,7 +41,8 @@ def make_report(new: Sequence[RunResults], old: Sequence[RunResults], min_change
     sides = [
         (comparisons[run].new, comparisons[run]) if run in pairs else (Metrics(run), None) for run in new
     ]
-    dropped = [run for run in old if run not in pairs.values()]
+    checked = {comparison.old.results for comparison in comparisons.values() if comparison.common_tasks}
+    dropped = [run for run in old if run not in checked]
 
     dates = [markdown_text(max(results.run.started for results in side)[:10]) for side in (old, new)]
     blocks = [f"# kernelgym report: {dates[0]} to {dates[1]}", _summary(sides)]
@@ -215,7 +216,7 @@ def _cause(attempt: Attempt) -> str:
 
 def _quote(attempt: Attempt) -> str:
     message = attempt.revoked or attempt.headline
-    return f": {markdown_code(message)}" if message else ""
+    return f": {markdown_text(message)}" if message else ""
 
 
 def _figure_changes(comparison: Comparison) -> Iterator[str]:
@@ -228,24 +229,18 @@ def _figure_changes(comparison: Comparison) -> Iterator[str]:
         yield f"Not compared: {'; '.join(map(markdown_text, comparison.incomparable))}."
         return
 
-    def row(shift: Shift, figure: str, spell: Callable[[float], str], words: tuple[str, str]) -> list[str]:
-        change = f"{shift.now / shift.before - 1:+.0%}, {words[0] if shift.better else f'**{words[1]}**'}"
-        return [
-            markdown_text(shift.task),
-            figure,
-            f"{spell(shift.now)} (last: {spell(shift.before)})",
-            change,
-        ]
-
-    rows = [row(shift, "speedup", times, ("faster", "slower")) for shift in comparison.speed_shifts]
-    rows += [
-        row(shift, "energy per call", lambda joules: quantity(joules, "J"), ("less", "more"))
-        for shift in comparison.energy_shifts
-    ]
+    rows = [_shift_row(shift) for shift in comparison.speed_shifts + comparison.energy_shifts]
     yield markdown_table(["Task", "Figure", "Best candidate", "Change"], rows) if rows else "None."
-    yield f"A change counts if the 95% intervals do not overlap and it is over {comparison.min_change * 100:g}%."
-    if comparison.sensor_changed:
-        yield "Energy read from different sensors is not compared."
+    yield f"A change counts if it is over {comparison.min_change * 100:g}% and the intervals do not overlap."
+
+
+def _shift_row(shift: Shift) -> list[str]:
+    name = {"speedup": "speedup", "energy_j": "energy per call", "energy_ratio": "energy ratio"}[shift.figure]
+    now, before = (
+        quantity(v, "J") if shift.figure == "energy_j" else times(v) for v in (shift.now, shift.before)
+    )
+    change = f"{shift.now / shift.before - 1:+.0%}, {'better' if shift.better else '**worse**'}"
+    return [markdown_text(shift.task), name, f"{now} (last: {before})", change]
 
 
 def _failures(metrics: Metrics) -> Iterator[str]:

@@ -1,5 +1,5 @@
 """The leaderboard as a static site.
 
-`index.html` holds the boards. A task's candidates and each candidate's record load on demand from small script
-files, since a page opened from `file://` may not fetch. The scripts build the page from text nodes alone.
+`index.html` holds the boards. A task's candidates and each candidate's record load on demand from small
+script files, since a page opened from `file://` may not fetch.
 """

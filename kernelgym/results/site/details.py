@@ -10,6 +10,7 @@ from kernelgym.results.attempt import Attempt
 from kernelgym.results.boards import Standings
 from kernelgym.results.ranking import RankBy, rank_candidates
 from kernelgym.results.read import RunResults
+from kernelgym.schema.options import JudgeOptions
 from kernelgym.schema.run import RunSettings
 
 CHUNK_BYTES = 512 << 10
@@ -21,6 +22,10 @@ def replay_command(settings: RunSettings, task: str) -> str:
     words = ["kernelgym", "score", task, CANDIDATE_FILE, "--language", settings.language]
     if settings.suite != "aten":
         words += ["--suite", settings.suite]
+    if settings.arch:
+        words += ["--arch", ",".join(settings.arch)]
+    if settings.timeout_s not in (None, JudgeOptions().timeout_s):
+        words += ["--timeout", f"{settings.timeout_s:g}"]
     return shlex.join(words)
 
 

@@ -47,8 +47,9 @@ function apartNotice(site, board) {
 }
 
 function rankingRule(board) {
-  const by = board.curve_p ? "fast_1, the share of all tasks both correct and faster than eager, then by pass@1" : "pass@1, the share of all tasks correct";
-  return `By ${by}. Runs that cannot be told apart share a rank (=).`;
+  const by = board.curve_p ? "fast_1 (correct and faster than eager), then pass@1" : "pass@1, the share of all tasks correct";
+  const front = board.entries.some((entry) => entry.pareto) ? " ◆ marks the Pareto front." : "";
+  return `By ${by}. Runs that cannot be told apart share a rank (=).${front}`;
 }
 
 const indexed = (board) => board.entries.map((entry, index) => ({ ...entry, index }));
@@ -66,7 +67,7 @@ function rateColumn(name, figure) {
 function meanColumn(name, figure, title) {
   const cell = (row) => {
     const mean = figure(row);
-    return mean ? [el("b", {}, times(mean.value)), under(`${range(mean, times)}, ${counted(mean.tasks, "task")}`)] : UNMEASURED;
+    return mean ? [estimate(mean, times), under(counted(mean.tasks, "task"))] : UNMEASURED;
   };
   return { name, title, value: (row) => figure(row)?.value, cell };
 }
@@ -130,7 +131,7 @@ function speedAndEnergy(board) {
     ),
   );
   const faint = tasks.length <= MAX_DOTS ? tasks : [];
-  const explanation = `Each run's geometric means${faint.length ? ", over its best candidate for each task" : ""}. Up and right is better.`;
+  const explanation = `Runs' geometric means${faint.length ? "; small dots are tasks" : ""}. Up and right is better.`;
   const picture = scatter([...faint, ...means.reverse()], "eager's energy over the kernel's", timesTick, 1);
   return card("Speedup against energy", explanation, picture, runLegend(board, frontKey()));
 }
@@ -164,7 +165,7 @@ function verdicts(board) {
       legend(outcomes.map((name) => [swatch(`o-${name}`), spell(name)])),
     );
   };
-  return card("Verdicts", "How every attempt ended.", el("div", { class: "tall", tabindex: 0 }, board.entries.map(stack)));
+  return card("Verdicts", "How every attempt ended.", el("div", board.entries.length > SERIES_COLOURS ? { class: "tall", tabindex: 0 } : {}, board.entries.map(stack)));
 }
 
 function heatColumn(name, value, spell, heat, tone) {
@@ -177,10 +178,10 @@ function familyMap(board) {
   for (const { family } of board.tasks) sizes.set(family, (sizes.get(family) ?? 0) + 1);
   const columns = [...sizes.keys()].sort().map((family) => {
     const share = (row) => row.pass_by_family[family] ?? 0;
-    return heatColumn([words(family), under(integer(sizes.get(family)))], share, percent, share, "good");
+    return heatColumn([words(family), under(counted(sizes.get(family), "task"))], share, percent, share, "good");
   });
   const table = dataTable({ columns: [runColumn(board), ...columns], rows: indexed(board) });
-  return card("Op families", "pass@1 in each family, under its number of tasks.", table);
+  return card("Op families", "pass@1 in each family.", table);
 }
 
 function failedKinds(board) {

@@ -29,8 +29,8 @@ function candidatePage(site, board, task, candidate, record, replay) {
     revoked && notice(el("b", {}, "Revoked: "), candidate.note, ". The record below is as the judge wrote it."),
     card("Feedback", null, el("pre", { class: "wrapped" }, record.feedback), definitions(summary)),
     cases.length > 0 && card("Timed cases", "Time for one call.", caseTable(cases)),
-    cases.filter((timed) => timed.energy?.trace_csv).map(powerTrace),
     record.source != null && [replayCard(site, candidate, record, replay), card("Source", null, sourceListing(record.source))],
+    el("div", { class: "grid" }, cases.filter((timed) => timed.energy?.trace_csv).map(powerTrace)),
     record.builds?.length > 0 && card("Builds", null, buildTable(record.builds)),
   ];
 }

@@ -21,7 +21,7 @@ function logAxis(title, [low, high], spell) {
     for (let power = Math.floor(Math.log10(low)); power <= Math.log10(high); power++) decades.push(power);
     const inRange = (values) => values.filter((value) => value >= low * 0.999 && value <= high * 1.001);
     const ladder = (multiples) => inRange(decades.flatMap((power) => multiples.map((m) => m * 10 ** power)));
-    if (high / low < 5) return linearAxis(title, [low, high], spell).ticks(most - 1);
+    if (high / low < 10) return linearAxis(title, [low, high], spell).ticks(Math.min(most - 1, 6));
     const sparse = decades.filter((power) => power % Math.ceil(decades.length / most) === 0);
     const fitting = [ladder([1, 2, 5]), ladder([1, 3]), ladder([1])].find((values) => values.length <= most);
     return fitting ?? inRange(sparse.map((power) => 10 ** power));

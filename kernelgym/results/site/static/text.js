@@ -52,8 +52,14 @@ function quantity(value, unit) {
 
 const joules = (value) => quantity(value, "J");
 const seconds = (value) => quantity(value, "s");
-const range = ({ low, high }, spell) => `${spell(low)} – ${spell(high)}`;
 const under = (...children) => el("small", {}, children);
+
+// A unit that both ends share is written once.
+function range({ low, high }, spell) {
+  const [from, to] = [spell(low), spell(high)];
+  const unit = to.match(/\D*$/)[0];
+  return `${from.endsWith(unit) ? from.slice(0, from.length - unit.length) : from}–${to}`;
+}
 
 function estimate(figure, spell) {
   if (!figure) return UNMEASURED;

@@ -1,0 +1,95 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from kernelgym.results.metrics import Metrics, differ_on_same_tasks, mean_over_tasks, pass_at_k
+from kernelgym.results.read import read_run
+
+
+@pytest.fixture(scope="module")
+def example(make_run, record):
+    """The worked example of docs/leaderboard.md."""
+    records = [
+        record("a", speedup=4, joules=0.25, sample=0),
+        record("a", speedup=1, joules=1, sample=1),
+        record("a", "incorrect", sample=2),
+        record("b", speedup=0.25, sample=0),
+        record("b", "cheated", sample=1),
+        record("b", "compile_error", sample=2),
+        *(record("c", "needs_gpu", sample=sample) for sample in range(3)),
+    ]
+    return Metrics(read_run(make_run(records, tasks=list("abcd"), samples=3)))
+
+
+def test_rates_are_over_every_task(example):
+    assert [example.passes(k).mean() for k in (1, 2, 3)] == approx([3 / 12, 5 / 12, 6 / 12])
+    assert [example.fast(1, k).mean() for k in (1, 2, 3)] == approx([1 / 12, 2 / 12, 3 / 12])
+    assert example.cheats().mean() == approx(1 / 12)
+
+
+def test_fast_p_needs_more_than_p(example):
+    thresholds, shares = [0.1, 0.25, 0.99, 1, 4], [3 / 12, 2 / 12, 2 / 12, 1 / 12, 0]
+    assert example.fast_curve(thresholds) == approx(shares)
+    assert [example.fast(p).mean() for p in thresholds] == approx(shares)
+
+
+def test_geometric_means_weigh_tasks_alike_and_count_them(example):
+    speedup, energy = example.geometric_mean("speedup"), example.geometric_mean("energy_ratio")
+    assert (*speedup.mean, speedup.tasks) == approx((0.5**0.5, 0.25, 2, 2))
+    assert (energy.mean.value, energy.tasks) == approx((2, 1))
+
+
+def test_gaps_are_shown_as_such(example):
+    verdicts = {"correct": 3, "incorrect": 1, "cheated": 1, "compile_error": 1, "needs_gpu": 3}
+    assert example.outcomes == verdicts | {"not_run": 3}
+    assert example.unfinished == "3 attempts not run"
+    assert example.tokens("output_tokens") is None
+
+
+@pytest.mark.parametrize("samples", range(1, 7))
+def test_pass_at_k_is_the_share_of_subsets_with_a_pass(samples):
+    for passing in range(samples + 1):
+        for k in range(1, samples + 1):
+            hits = [min(subset) < passing for subset in combinations(range(samples), k)]
+            assert pass_at_k(samples, passing, k) == approx(sum(hits) / len(hits))
+
+
+def test_a_sample_counts_once_with_its_fastest_correct_turn(make_run, record):
+    turns = {
+        "a": [{"speedup": 0.5}, {"speedup": 2}, {"verdict": "incorrect"}],
+        "b": [{"verdict": "cheated"}, {"verdict": "cheated"}, {"speedup": 0.125}],
+    }
+    tokens = {"input_tokens": 10, "output_tokens": 3}
+    records = [
+        record(task, turn=turn, generation=tokens, **fields)
+        for task in turns
+        for turn, fields in enumerate(turns[task])
+    ]
+    metrics = Metrics(read_run(make_run(records[::-1], turns=3)))
+    assert metrics.pass_by_turn() == [0.5, 0.5, 1]
+    assert (metrics.passes().mean(), metrics.fast(1).mean(), metrics.cheats().mean()) == (1, 0.5, 0.5)
+    assert metrics.geometric_mean("speedup").mean.value == approx(0.5)
+    assert (metrics.tokens("input_tokens"), metrics.tokens("output_tokens")) == (60, 18)
+    assert metrics.unfinished is None
+
+
+def test_a_failure_has_no_speedup_whatever_its_record_says(make_run, record):
+    metrics = Metrics(read_run(make_run([record("a", "cheated", speedup=100)])))
+    assert metrics.geometric_mean("speedup") is None
+    assert metrics.fast(1).mean() == 0
+
+
+@pytest.mark.parametrize("scores", [np.arange(400) % 2.0, np.linspace(0, 1, 400)], ids=["rate", "continuous"])
+def test_intervals_agree_with_the_normal_approximation(scores):
+    margin = 1.96 * scores.std() / 20
+    assert mean_over_tasks(scores) == approx((0.5, 0.5 - margin, 0.5 + margin), abs=margin / 10)
+
+
+@pytest.mark.parametrize(
+    ("wins", "losses", "differ"), [(0, 0, False), (4, 0, False), (7, 0, True), (12, 6, False), (30, 12, True)]
+)
+def test_the_paired_test_agrees_with_the_sign_test(wins, losses, differ):
+    first, second = [1.0] * wins + [0.0] * losses + [1.0] * 50, [0.0] * wins + [1.0] * losses + [1.0] * 50
+    assert differ_on_same_tasks(np.array(first), np.array(second)) is differ

@@ -1,0 +1,210 @@
+"""The site in headless Chromium, opened from file://."""
+
+import shlex
+import shutil
+
+import pytest
+
+from kernelgym.results.boards import build_standings
+from kernelgym.results.read import read_run, read_runs
+from kernelgym.results.revoke import append_revocations
+from kernelgym.results.site import details
+from kernelgym.results.site.write import write_site
+
+playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright, from the dev extra")
+expect = playwright.expect
+
+TASKS = [{"id": f"aten.op{n}.default", "family": "matmul" if n < 10 else "pointwise"} for n in range(60)]
+TRACE = (
+    "time_s,energy_j,power_w,core_mhz,memory_mhz,temperature_c,event\n"
+    '0.0,,,,,,"window 1, candidate"\n0.0,0,300,,,50,\n0.1,31,320,,,51,\n0.2,62,310,,,51,\n'
+)
+MARKUP = '</script><img src=x onerror="window.injected=1">\'");window.injected=1;//\u202e' + "w" * 200
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not chromium:
+        pytest.skip("needs Chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        yield driver.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture(scope="module")
+def site(make_run, record, tmp_path_factory):
+    """Three boards: two metered runs, a run without figures, and one whose every text is markup."""
+
+    def metered(name, solved, speedup, joules):
+        records = [
+            record(
+                task["id"],
+                speedup=speedup + sample / 2 + turn / 8,
+                joules=joules,
+                trace=TRACE,
+                source=f"# {name} {number} {sample} {turn}\r\ndef kernel(self): ...\n",
+                seed=2**62 + 1,
+                sample=sample,
+                turn=turn,
+            )
+            if number < solved
+            else record(task["id"], "incorrect", failed_kind="strided", sample=sample, turn=turn)
+            for number, task in enumerate(TASKS)
+            for sample in range(2)
+            for turn in range(2)
+        ]
+        return make_run(records, name, tasks=TASKS, samples=2, turns=2, language="cpp", suite="my suite")
+
+    plain = make_run(
+        [record("a", unmeasured="no GPU"), record("b", "no_code", source=None)], model="baseline"
+    )
+    fields = {"feedback": MARKUP, "source": MARKUP, "failed_kind": MARKUP}
+    marked_up = make_run(
+        [record(MARKUP, **fields), record(MARKUP, "crashed", sample=1, **fields)],
+        tasks=[{"id": MARKUP, "family": MARKUP}],
+        **{
+            "model": MARKUP,
+            "suite": MARKUP,
+            "device_name": MARKUP,
+            "versions": {MARKUP: MARKUP},
+            "samples": 3,
+        },
+    )
+    append_revocations(marked_up, [read_run(marked_up).attempts[MARKUP, 0, 0]], MARKUP, restores=False)
+    runs = [metered("frugal", 20, 0.25, 0.2), metered("quick", 45, 2, 0.5), plain, marked_up]
+    out = tmp_path_factory.mktemp("site")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(details, "CHUNK_BYTES", 5000)
+        write_site(build_standings(read_runs(runs)), out, "Test board", "speedup")
+    return out
+
+
+@pytest.fixture(scope="module")
+def context(browser):
+    return browser.new_context(offline=True)
+
+
+@pytest.fixture
+def page(context, site):
+    """The site's first page. A test fails if the page logs an error or asks for anything outside the site."""
+    page, problems = context.new_page(), []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda asked: asked.url.startswith(site.as_uri()) or problems.append(asked.url))
+    page.goto((site / "index.html").as_uri())
+    yield page
+    page.close()
+    assert not problems
+
+
+def card(page, title):
+    return page.locator(".card", has=page.get_by_role("heading", name=title, exact=True))
+
+
+def test_the_board_ranks_runs_and_draws_its_charts(page):
+    rows = card(page, "Ranking").locator("tbody tr")
+    expect(rows.locator(".name")).to_have_text(["quick", "frugal"])
+    expect(rows.first.locator(".rate")).to_have_text(["75.0%", "75.0%"])
+    expect(rows.last.locator(".rate")).to_have_text(["0%", "33.3%"])
+    for title in ("fast_p", "pass@k", "Pass rate by turn"):
+        expect(card(page, title).locator("polyline.line")).to_have_count(2)
+    expect(card(page, "Speedup against energy").locator(".on-front")).to_have_count(2)
+    expect(card(page, "Op families").locator(".heat")).to_have_text(["100%", "70.0%", "100%", "20.0%"])
+    expect(card(page, "Kinds of case that failed").locator(".heat")).to_have_text(["60", "160"])
+    expect(card(page, "Verdicts")).to_contain_text("180 correct")
+    expect(card(page, "Triton on aten")).to_contain_text("language is Triton, not C++")
+
+
+def test_tables_sort_filter_and_page(page):
+    ranking, tasks = card(page, "Ranking"), card(page, "Tasks")
+    ranking.get_by_role("button", name="Energy ratio").click()
+    expect(ranking.locator("td.name")).to_have_text(["frugal", "quick"])
+    expect(tasks.locator("tbody tr")).to_have_count(50)
+    tasks.get_by_role("button", name="Next").click()
+    expect(tasks.locator("tbody tr")).to_have_count(10)
+    tasks.get_by_label("Any result").select_option("unsolved")
+    tasks.get_by_label("Filter rows").fill("OP4")
+    expect(tasks.locator("td a")).to_have_text([f"aten.op{n}.default" for n in range(45, 50)])
+    tasks.locator("td a").first.click()
+    expect(page.locator("h1")).to_have_text("aten.op45.default")
+    page.go_back()
+    expect(tasks.locator("td a")).to_have_count(5)
+
+
+def test_a_task_ranks_its_candidates_and_each_can_be_replayed(page):
+    requests = []
+    page.on("request", lambda asked: requests.append(asked.url))
+    page.reload()
+    assert len(requests) == 3, "the page, its script and its style: details load on demand"
+    page.get_by_role("link", name="aten.op7.default", exact=True).last.click()
+    names = card(page, "Candidates").locator("td.name")
+    expect(names).to_have_text(["quick"] * 4 + ["frugal"] * 4)
+    page.get_by_label("Rank by").select_option("energy")
+    expect(names).to_have_text(["frugal"] * 4 + ["quick"] * 4)
+    names.nth(1).get_by_role("link").click()
+    page.reload()
+
+    expect(page.locator(".source")).to_contain_text("# frugal 7 1 0")
+    expect(card(page, "Timed cases")).to_contain_text("1.33 mseager 1 ms")
+    expect(card(page, "Power trace").locator("polyline")).to_have_count(2)
+    expect(card(page, "Power trace")).to_contain_text("window 1, candidate")
+    assert shlex.split(page.locator(".command").inner_text()) == [
+        *("kernelgym", "score", "aten.op7.default", "candidate.py", "--language", "cpp"),
+        *("--suite", "my suite", "--seed", str(2**62 + 1)),
+    ]
+    with page.expect_download() as download:
+        page.get_by_text("Download candidate.py").click()
+    assert download.value.path().read_bytes() == b"# frugal 7 1 0\r\ndef kernel(self): ...\n"
+
+
+def test_a_run_without_figures_gets_a_correctness_board(page):
+    page.locator(".tabs a").nth(1).click()
+    expect(page.locator("h2")).to_have_text(
+        ["Ranking", "Verdicts", "Op families", "Tasks", "Versions and settings"]
+    )
+    expect(card(page, "Ranking").locator("th")).to_have_text(
+        ["#", "Model", "pass@1", "Cheated", "Samples", "Turns"]
+    )
+    expect(card(page, "Ranking")).to_contain_text("not an LLM")
+    expect(card(page, "Ranking")).to_contain_text("not measured: no GPU")
+    page.get_by_role("link", name="b", exact=True).click()
+    card(page, "Candidates").locator("td.name a").click()
+    expect(page.locator("h2")).to_have_text(["Feedback"])
+
+
+def test_model_text_stays_text_and_fits_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    steps = [(".tabs a >> nth=2", "Revoked results"), (".tasks td a", "Candidates"), ("td.name a", "Source")]
+    for link, heading in [(".brand", "fast_p"), *steps]:
+        page.click(link)
+        expect(card(page, heading)).to_be_visible()
+        text = page.locator("main").inner_text()
+        assert MARKUP.replace("\u202e", "\\u202e") in text and "\u202e" not in text
+        assert page.evaluate("[window.injected, document.images.length]") == [None, 0]
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+    expect(page.locator(".notice")).to_contain_text("Revoked: </script>")
+
+
+def test_the_theme_follows_the_system_until_switched(page):
+    def brightness():
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(colour.removeprefix("rgb(").split(",")[0])
+
+    assert brightness() > 200
+    page.emulate_media(color_scheme="dark")
+    assert brightness() < 50
+    page.click("#theme")
+    assert brightness() > 200
+
+
+def test_a_stale_link_says_so(page):
+    page.goto(f"{page.url}#task=gone")
+    expect(page.get_by_role("alert")).to_contain_text("no such task")
+
+
+def test_the_ranking_shows_without_javascript(browser, site):
+    page = browser.new_context(java_script_enabled=False).new_page()
+    page.goto((site / "index.html").as_uri())
+    expect(page.locator("table")).to_have_count(3)
+    assert page.locator("td").nth(1).text_content() == "quick"

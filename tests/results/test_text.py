@@ -1,0 +1,76 @@
+import html
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from kernelgym.results.text import (
+    csv_text,
+    markdown_code,
+    markdown_table,
+    markdown_text,
+    one_line,
+    percent,
+    plain_text,
+    quantity,
+    times,
+)
+
+render = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render
+syntax = st.text(alphabet="ab_*`|\\[]()<>!&;#~$= \n", min_size=1).filter(str.strip)
+
+
+@given(st.text(st.characters(max_codepoint=0x2100) | st.sampled_from("\x1b\x9b\r\x07\u202e\ud800")))
+def test_plain_text_has_no_control_characters(text):
+    shown = plain_text(text)
+    assert {c for c in shown if unicodedata.category(c) in ("Cc", "Cs")} <= {"\n", "\t"}
+    assert "\u202e" not in shown
+
+
+def test_plain_text_spells_controls_out_and_keeps_the_rest():
+    assert plain_text("\x1b[2Jµs\r\n\tnext\rover") == "\\x1b[2Jµs\n\tnext\\rover"
+
+
+@given(syntax)
+def test_a_markdown_cell_renders_as_its_text(text):
+    rendered = render(markdown_table(["a", "b"], [[markdown_text(text), "end"]]))
+    assert f"<td>{html.escape(one_line(text))}</td>\n<td>end</td>" in rendered
+
+
+@given(syntax)
+def test_a_code_span_renders_as_its_text(text):
+    assert render(f"x {markdown_code(text)}") == f"<p>x <code>{html.escape(one_line(text))}</code></p>\n"
+
+
+@pytest.mark.parametrize("text", ["see https://example.invalid", "ask @someone", "fixes #12", ":tada:"])
+def test_what_github_would_link_is_put_in_a_code_span(text):
+    assert markdown_text(text) == f"`{text}`"
+
+
+@pytest.mark.parametrize(
+    ("text", "cell"),
+    [
+        ("=1+1", "'=1+1"),
+        ("\t+1", "'+1"),
+        ("-2", "'-2"),
+        ("\n@SUM(A1)", "'@SUM(A1)"),
+        ("a;=1", "a;'=1"),
+        ("gpt-5", "gpt-5"),
+    ],
+)
+def test_csv_cells_are_not_formulas(text, cell):
+    assert csv_text(text) == cell
+
+
+def test_rounding_never_hides_a_figure():
+    assert [percent(share) for share in (0, 1e-5, 0.5, 0.99999, 1)] == [
+        "0%",
+        "0.1%",
+        "50.0%",
+        "99.9%",
+        "100%",
+    ]
+    assert [times(ratio) for ratio in (1.234, 0.00042, None)] == ["1.23x", "0.00042x", "-"]
+    assert [quantity(joules, "J") for joules in (0.0123, 0.99996, 2500)] == ["12.3 mJ", "1 J", "2500 J"]
