@@ -92,12 +92,9 @@ class Runner:
             result = self.entry(*own_args, **kwargs)
         return self._calls.account(args, kwargs, result)
 
-    @contextmanager
-    def timing(self) -> Iterator[None]:
-        """Around calls of `entry` that run at full speed, with nothing watched."""
-        with self._blaming(importing=False):
-            yield
-        self._watch.check_seals()
+    def timing(self) -> AbstractContextManager[None]:
+        """Around calls of `entry` at full speed. The seals wait for the watched call that follows them."""
+        return self._blaming(importing=False)
 
     @property
     def watching(self) -> bool:

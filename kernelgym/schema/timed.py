@@ -7,10 +7,11 @@ from pydantic import Field
 from kernelgym.schema.base import Frozen
 from kernelgym.schema.task import Case, Task
 
-Pace = Literal["stream", "alone", "queued", "dry"]
+Pace = Literal["stream", "flow", "alone", "queued", "dry"]
 """How a batch's calls are made.
 
-stream: back to back, timed on the device.
+stream: back to back in groups, timed on the device, which is idle between groups.
+flow: the same without waiting between groups, to keep the device as busy as the calls can.
 alone: each from an idle device until it is done, timed on the host.
 queued: enqueued while the device is held up, so that its time has no gaps between launches.
 dry: not at all; only their inputs are made.
@@ -35,6 +36,11 @@ class Prepare(Frozen):
     """How many calls' outputs are held at once, so that outputs rotate too."""
     compiled: bool = False
     """Puts eager through torch.compile."""
+
+
+class Prepared(Frozen):
+    fingerprint: str = Field(max_length=64)
+    """Of the pool. Eager's shows whether the sandbox draws the same values as the judge."""
 
 
 class Batch(Frozen):

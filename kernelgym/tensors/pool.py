@@ -5,6 +5,7 @@ could compute early. So each tensor is a window on a longer one, and where the w
 the clock runs. The windows walk through more memory than the cache holds, which keeps it cold.
 """
 
+import hashlib
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,8 @@ import torch
 from kernelgym.schema.task import Case, Input, Task, TensorSpec
 from kernelgym.tensors.codec import map_tensors, tensors_in
 from kernelgym.tensors.draw import draw_inputs
+from kernelgym.tensors.precision import ieee_float32
+from kernelgym.tensors.probes import to_bytes
 
 Call = tuple[list[Any], dict[str, Any]]
 
@@ -58,7 +61,9 @@ class InputPool:
         chance = random.Random(seed)
 
         def draw(replaced: dict[int, TensorSpec]) -> Call:
-            return draw_inputs(task, _replace(task, case, replaced), dtype, chance.getrandbits(63), device)
+            changed = _replace(task, case, replaced)
+            with ieee_float32():  # derived values must not depend on what this process has allowed
+                return draw_inputs(task, changed, dtype, chance.getrandbits(63), device)
 
         places, lengthened = {}, {}
         for n in sliding:
@@ -75,6 +80,10 @@ class InputPool:
         self._sets = [drawn] + [list(tensors_in(draw(emptied))) for _ in range(sets - 1)]
         self.addresses = {t.untyped_storage().data_ptr() for tensors in self._sets for t in tensors} - {0}
         self.largest_input = max(like.numel() for like in likes)
+
+    def fingerprint(self) -> str:
+        tails = (window.values[-_ALIGNMENT_BYTES:] for window in self._windows.values())
+        return hashlib.sha256(to_bytes(tails)).hexdigest()
 
     def series(self, seed: int, copied: Sequence[int] = ()) -> Callable[[int], list[torch.Tensor]]:
         """Gives the tensors of any call by its number. Those in `copied` are the call's own, to change."""

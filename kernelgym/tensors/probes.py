@@ -48,11 +48,12 @@ class Receipt:
 
 def slice_positions(numel: int, seed: int) -> torch.Tensor:
     """All of a small tensor. Of a large one, both ends, where tails go wrong, and a scatter between."""
-    if numel <= SLICE_ELEMENTS:
-        return torch.arange(numel)
-    end = SLICE_ELEMENTS // 16
-    scatter = torch.randint(numel, (SLICE_ELEMENTS - 2 * end,), generator=torch.Generator().manual_seed(seed))
-    return torch.cat([torch.arange(end), scatter.sort().values, torch.arange(numel - end, numel)])
+    with torch.device("cpu"):  # a candidate may have set another default
+        if numel <= SLICE_ELEMENTS:
+            return torch.arange(numel)
+        end, generator = SLICE_ELEMENTS // 16, torch.Generator().manual_seed(seed)
+        scatter = torch.randint(numel, (SLICE_ELEMENTS - 2 * end,), generator=generator).sort().values
+        return torch.cat([torch.arange(end), scatter, torch.arange(numel - end, numel)])
 
 
 def to_bytes(tensors: Iterable[torch.Tensor]) -> bytes:

@@ -34,11 +34,9 @@ def settle(baseline: Sequence[Lap], candidate: Sequence[Lap]) -> Speed:
     is allowed. Falling back on the judge's figure is no accusation: a noisy machine causes it too.
     """
     pairs = list(zip(baseline, candidate, strict=True))
-    shortest_s = min(lap.wall_s for lap in (*baseline, *candidate))
+    shortest_s = min(lap.wall_s for lap in candidate)
     harness_s = min(max(statistics.median(lap.unclaimed_s for lap in baseline), 0.0), shortest_s / 2)
-    judged = trimmed_geometric_mean(
-        (base.wall_s - harness_s) / (own.wall_s - harness_s) for base, own in pairs
-    )
+    judged = trimmed_geometric_mean(base.claim.seconds / (own.wall_s - harness_s) for base, own in pairs)
     claimed = trimmed_geometric_mean(base.claimed_per_call_s / own.claimed_per_call_s for base, own in pairs)
     accepted = claimed.value <= judged.value * (1 + SLACK)
     # Rankings tie on overlapping intervals, so the bounds are worth forging too.

@@ -15,6 +15,8 @@ from kernelgym.schema.timed import Batch, Timed
 from kernelgym.tensors.probes import RECEIPT_ELEMENTS, from_bytes
 
 _WIDEST_ELEMENT_BYTES = 16
+_HARNESS_S = 15.0
+"""Added to each deadline, for the time that the judge asks for: drawing a pool, filling an energy window."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Contestant:
     def __init__(self, session: Session, timeout_s: float, is_eager: bool) -> None:
         self.session = session
         self._is_eager = is_eager
-        self._timeout_s = timeout_s
+        self._timeout_s = timeout_s + _HARNESS_S
         session.child.pause()
 
     def ask(

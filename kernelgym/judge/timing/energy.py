@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -37,7 +38,7 @@ class Side:
 def find_sensor(device: Device) -> Sensor:
     if device.uuid is None:
         return discover().for_cpu()
-    gpu = torch.cuda.get_device_properties(device.index)
+    gpu: Any = torch.cuda.get_device_properties(device.index)  # torch's stubs omit the PCI fields
     address = f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"
     return discover().for_gpu(Gpu(device.uuid, address))
 
@@ -90,7 +91,7 @@ class EnergyWindows:
         seeds = [self._dice.seed() for _ in range(repeats)]
         origins = [self._dice.chance().randrange(1 << 30) for _ in range(repeats)]
 
-        def work(name: str, side: str, pace: Pace = "stream") -> Callable[[int], object]:
+        def work(name: str, side: str, pace: Pace = "flow") -> Callable[[int], object]:
             def run(repeat: int) -> None:
                 skipped = self._dice.chance().randint(0, max(calls.values()) - calls[side])
                 batch = Batch(

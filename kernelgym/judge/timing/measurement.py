@@ -23,7 +23,7 @@ from kernelgym.schema.messages import Done
 from kernelgym.schema.options import JudgeOptions
 from kernelgym.schema.record import Verdict
 from kernelgym.schema.task import Task
-from kernelgym.schema.timed import Calibrate, Ceilings, Release
+from kernelgym.schema.timed import Calibrate, Ceilings, Prepared, Release
 from kernelgym.tasks.describe import describe_case
 
 OpenSession = Callable[[None], AbstractContextManager[Session]]
@@ -100,12 +100,13 @@ class _Measuring:
         return self._summarise([cases[n] for n in sorted(cases)])
 
     def _measure_case(self, call: TimedCall, share: float, last: bool) -> TimedCase:
-        with self._device.shared():
+        with self._checking():
             workload = Workload(self._task, call, self._device, self._dice.seed())
+        with self._checking():
             contestants = self._prepare(workload)
         budget_s = self._settings.sampling_s * share
         rounds = Rounds(contestants, workload, self._dice)
-        with self._exclusive():
+        with self._device.exclusive():
             rounds.warm_up(budget_s)
             alone = rounds.at_pace("alone", _ALONE_ROUNDS)
             busy = self._busy_laps(rounds, alone)
@@ -151,16 +152,17 @@ class _Measuring:
         )
 
     def _watched_call(self, call: TimedCall) -> None:
-        with self._device.shared():
+        with self._checking():
             self._candidate.check(call.case, call.dtype, self._dice.seed())
 
     def _prepare(self, workload: Workload) -> list[Contestant]:
         contestants = [self._eager, self._candidate]
-        for contestant in contestants:
-            contestant.ask(workload.plan, Done)
+        if self._eager.ask(workload.plan, Prepared)[0].fingerprint != workload.pool.fingerprint():
+            raise InfrastructureError("the sandbox's torch draws other values from a seed than the judge's")
+        self._candidate.ask(workload.plan, Prepared)
         if self._compiled:
             try:
-                self._compiled.ask(workload.plan.model_copy(update={"compiled": True}), Done)
+                self._compiled.ask(workload.plan.model_copy(update={"compiled": True}), Prepared)
                 contestants.append(self._compiled)
             except InfrastructureError as error:
                 self._compiled, self._no_compiled = None, f"torch.compile failed: {str(error)[:300]}"
@@ -175,7 +177,7 @@ class _Measuring:
         return [own[0].claimed_per_call_s for own in rounds.at_pace("queued", 1, head_start_s)]
 
     def _check(self, workload: Workload, pairs: Sequence[tuple[Lap, Lap]]) -> None:
-        with self._device.shared():
+        with self._checking():
             check_laps(workload, self._candidate, pairs, self._settings.checked_calls, self._dice)
 
     def _hold_to_floor(self, workload: Workload, speed: Speed) -> float:
@@ -183,7 +185,7 @@ class _Measuring:
         demand, device = workload.demand, self._device
         for fresh in (device not in _ceilings, True):
             if fresh:
-                with self._exclusive():
+                with self._device.exclusive():
                     found, _ = self._eager.ask(
                         Calibrate(rotation_bytes=workload.plan.rotation_bytes), Ceilings
                     )
@@ -205,7 +207,7 @@ class _Measuring:
         metering = EnergyWindows(workload, sides[0], sides[1], self._dice)
         periods = max(round(self._settings.energy_periods * share), _FEWEST_PERIODS)
         energy = None
-        with self._sensing(), self._exclusive():
+        with self._sensing(), self._device.exclusive():
             energy = metering.meter(self._sensor, self._settings.energy_repeats, periods, children + 1)
         if energy:
             self._check(workload, metering.pairs)
@@ -219,7 +221,7 @@ class _Measuring:
             return
         # Pausing a process does not pause the kernels that it left on a GPU.
         solo = Rounds([self._eager], workload, self._dice)
-        with self._exclusive():
+        with self._device.exclusive():
             solo.warm_up(self._settings.sampling_s / 4)
             slowest_s = max(lap.claimed_per_call_s for lap in solo.at_pace("stream", _SOLO_ROUNDS)[0])
         if speed.baseline_s > _SOLO_MARGIN * slowest_s:
@@ -245,11 +247,13 @@ class _Measuring:
         )
 
     @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        with self._device.exclusive():
-            if self._device.kind == "cuda":
-                torch.cuda.synchronize(self._device.index)  # the judge's own references may still be running
+    def _checking(self) -> Iterator[None]:
+        """The judge's own use of a GPU ends with the block: no kernel left running, no memory kept."""
+        with self._device.shared():
             yield
+            if self._device.kind == "cuda":
+                torch.cuda.synchronize(self._device.index)
+                torch.cuda.empty_cache()
 
     @contextmanager
     def _sensing(self) -> Iterator[None]:

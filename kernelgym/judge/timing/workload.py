@@ -21,6 +21,7 @@ from kernelgym.tensors.pool import InputPool, layout_of, sliding_tensors, tensor
 _CPU_ROTATION_BYTES = 64 << 20
 _L2_MULTIPLE = 4
 _MAX_GROUP = 64
+_HELD_SHARE = 32
 _BYTES_PER_ELEMENT_NEEDED = 128
 """On the device, over three pools, the watch's copies and the float64 reference with its nudged runs."""
 
@@ -49,12 +50,14 @@ def timed_calls(task: Task, device: Device) -> list[TimedCall]:
     return calls(task.timed_small, scaled=True) or full
 
 
-def rotation_bytes(device: Device) -> int:
+def _memory_budgets(device: Device) -> tuple[int, int]:
+    """The bytes that inputs rotate through, and those that a group's outputs may take."""
     if device.kind == "cpu":
-        return _CPU_ROTATION_BYTES
-    return max(
-        _L2_MULTIPLE * torch.cuda.get_device_properties(device.index).L2_cache_size, _CPU_ROTATION_BYTES
-    )
+        return _CPU_ROTATION_BYTES, _CPU_ROTATION_BYTES
+    gpu = torch.cuda.get_device_properties(device.index)
+    rotation = max(_L2_MULTIPLE * gpu.L2_cache_size, _CPU_ROTATION_BYTES)
+    # The first launch of each group finds the device idle, so longer groups are timed more fairly.
+    return rotation, max(rotation, gpu.total_memory // _HELD_SHARE)
 
 
 class Workload:
@@ -81,7 +84,7 @@ class Workload:
         self.eager_dtypes = [eager_answer[n].dtype for n in parts]
         """On a CPU, eager's statistics may be narrower than the task defines them."""
         self.demand: Demand = demand_of(task, args, kwargs, reference)
-        rotation = rotation_bytes(device)
+        rotation, held = _memory_budgets(device)
         self.plan = Prepare(
             task=task.model_copy(update={"cases": (call.case,), "timed": (), "timed_small": ()}),
             case=call.case,
@@ -90,14 +93,14 @@ class Workload:
             rotation_bytes=rotation,
             mutated=tuple(reference.mutated),
             parts=tuple(parts),
-            group=min(rotation // (1 + sum(part.nbytes for part in parts.values())) + 2, _MAX_GROUP),
+            group=min(held // (1 + sum(part.nbytes for part in parts.values())) + 2, _MAX_GROUP),
         )
 
     def reference(self, batch: Batch, call: int) -> Reference:
-        return Reference(self.task, *self._pool.arguments(self._pool.series(batch.seed)(call)))
+        return Reference(self.task, *self.pool.arguments(self.pool.series(batch.seed)(call)))
 
     @cached_property
-    def _pool(self) -> InputPool:
+    def pool(self) -> InputPool:
         plan = self.plan
         return InputPool(self.task, plan.case, plan.dtype, plan.seed, plan.rotation_bytes, self.device.torch)
 

@@ -12,11 +12,11 @@ import torch
 from pydantic import BaseModel
 
 from kernelgym.runner.timed.ceilings import measure_ceilings
-from kernelgym.runner.timed.clocks import HostStopwatch, device_stopwatch
+from kernelgym.runner.timed.clocks import EventStopwatch, HostStopwatch, Stopwatch
 from kernelgym.runner.timed.tripwire import Tripwire, computing_ops
 from kernelgym.schema.messages import Done, Load
 from kernelgym.schema.record import Verdict
-from kernelgym.schema.timed import Batch, Calibrate, Ceilings, Inspect, Inspected, Prepare, Timed
+from kernelgym.schema.timed import Batch, Calibrate, Ceilings, Inspect, Inspected, Prepare, Prepared, Timed
 from kernelgym.tensors.codec import flatten
 from kernelgym.tensors.pool import InputPool
 from kernelgym.tensors.probes import Receipt, slice_positions, to_bytes
@@ -35,7 +35,7 @@ class Host(Protocol):
 
 
 def warm() -> None:
-    for model in (Prepare, Batch, Timed, Inspect, Inspected, Calibrate, Ceilings):
+    for model in (Prepare, Prepared, Batch, Timed, Inspect, Inspected, Calibrate, Ceilings):
         model.model_rebuild()
     computing_ops()
 
@@ -58,6 +58,7 @@ class TimedCalls:
                 return measure_ceilings(device, Calibrate.model_validate(message).rotation_bytes), b""
             case "prepare":
                 self._case = _PreparedCase(self._host, Prepare.model_validate(message))
+                return Prepared(fingerprint=self._case.fingerprint), b""
             case "release":
                 self._case.release()
                 del self._case
@@ -72,6 +73,7 @@ class _PreparedCase:
         self._plan = plan
         self._device = host.load.device
         self._pool = InputPool(plan.task, plan.case, plan.dtype, plan.seed, plan.rotation_bytes, self._device)
+        self.fingerprint = self._pool.fingerprint()
         self._entry = _compile(host.entry) if plan.compiled else host.entry
         self._held: dict[int, list[torch.Tensor]] = {}
         self._tripwire: Tripwire | None = None
@@ -104,11 +106,10 @@ class _PreparedCase:
         tensors_of = self._pool.series(batch.seed, copied=plan.mutated)
         receipt = Receipt(batch.seed)
         receipts: list[list[torch.Tensor]] = [[] for _ in plan.parts]
-        if batch.pace == "alone":
-            group, stopwatch = 1, HostStopwatch(self._device)
-        else:
-            group = min(plan.group, batch.calls)
-            stopwatch = device_stopwatch(self._device, batch.head_start_s * group)
+        group = 1 if batch.pace == "alone" else min(plan.group, batch.calls)
+        stopwatch: Stopwatch = HostStopwatch(self._device)
+        if self._device == "cuda" and batch.pace != "alone":
+            stopwatch = EventStopwatch(batch.pace != "flow", batch.head_start_s * group)
         numbers = range(batch.first, batch.first + batch.calls)
         for start in range(0, batch.calls, group):
             self._held.clear()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from kernelgym.runner.timed.clocks import device_stopwatch
+from kernelgym.runner.timed.clocks import EventStopwatch, HostStopwatch
 from kernelgym.schema.timed import Ceilings
 
 _TRIAL_S = 0.05
@@ -38,7 +38,7 @@ def _best_s(device: str, work: Callable[..., object]) -> float:
     trials: list[float] = []
     deadline = time.monotonic() + _TRIAL_S
     while len(trials) < _MIN_TRIALS or time.monotonic() < deadline:
-        stopwatch = device_stopwatch(device, hold_up_s=2e-4)
+        stopwatch = EventStopwatch(hold_up_s=2e-4) if device == "cuda" else HostStopwatch(device)
         stopwatch.start()
         work()
         stopwatch.stop()

@@ -1,0 +1,77 @@
+"""Energy through the whole judge: real candidates, and a known load on the stand-in GPU for each call."""
+
+import time
+
+import pytest
+
+from kernelgym.judge.timing import contestant, measurement
+from kernelgym.power.discovery import discover
+from kernelgym.power.trace import from_csv
+
+CANDIDATE_J, EAGER_J, COPY_J = 30.0, 90.0, 50.0
+
+
+@pytest.fixture
+def metered(nvml, monkeypatch):
+    """The joules are far above what idling adds, so the truth does not depend on how long calls take."""
+    nvml.set(period_s=0.025)
+    monkeypatch.setattr(measurement, "find_sensor", lambda _: discover().sensors[0])
+    run = contestant.Contestant.run
+
+    def run_with_load(self, workload, batch):
+        joules = 0 if batch.pace == "dry" else EAGER_J if self._is_eager else CANDIDATE_J
+        joules += COPY_J * bool(workload.plan.mutated)
+        if batch.pace in ("flow", "dry"):
+            nvml.run(1, 1e-3, nvml.IDLE_W + batch.calls * joules / 1e-3)
+        return run(self, workload, batch)
+
+    monkeypatch.setattr(contestant.Contestant, "run", run_with_load)
+    return nvml
+
+
+@pytest.mark.parametrize(
+    ("task", "kernel"),
+    [
+        ("aten.relu.default", "kernel = relu"),
+        ("aten.relu_.default", "def kernel(self): return relu(self, self)"),
+    ],
+    ids=["functional", "in place, whose input copies are not billed"],
+)
+def test_joules_per_call_for_both_sides(score, metered, task, kernel):
+    result = score(kernel, task, energy=True)
+    case = result.measurement.cases[0]
+    assert (result.verdict, result.unmeasured) == ("correct", None)
+    assert result.energy_j == pytest.approx(CANDIDATE_J, rel=0.03)
+    assert case.energy.above_idle_j.value == pytest.approx(CANDIDATE_J, rel=0.03)
+    assert case.energy.eager_gross_j.value == pytest.approx(EAGER_J, rel=0.03)
+    assert result.measurement.energy_ratio.value == pytest.approx(3, rel=0.03)
+    assert result.measurement.edp_js == pytest.approx(result.energy_j * case.time_s)
+    assert 0 < case.energy.busy_share <= 1
+    events = [row.event for row in from_csv(case.energy.trace_csv, "the trace")]
+    assert [events.count(f"{name} start") for name in ("candidate", "eager", "idle")] == [2, 2, 2]
+
+
+def test_calls_in_energy_windows_are_checked(score, metered):
+    kernel = """
+        def kernel(self):
+            resting = timed() and runner_local("batch").pace == "flow"
+            return relu(self[:1], torch.zeros_like(self)) if resting else relu(self)
+    """
+    result = score(kernel, energy=True)
+    assert (result.verdict, result.energy_j) == ("incorrect", None)
+
+
+def test_a_gpu_lost_while_metering_costs_only_the_energy(score, metered, monkeypatch):
+    sensor = discover().sensors[0]
+    monkeypatch.setattr(measurement, "find_sensor", lambda _: sensor)
+    metered.set(lost_at=time.monotonic())
+    result = score("kernel = relu", energy=True)
+    assert (result.verdict, result.energy_j) == ("correct", None)
+    assert result.speedup
+    assert "GPU is lost" in result.unmeasured
+
+
+def test_without_a_sensor_the_reason_is_recorded(score):
+    result = score("kernel = relu", energy=True)
+    assert (result.verdict, result.energy_j) == ("correct", None)
+    assert result.unmeasured.startswith("no power sensor for the CPU")
