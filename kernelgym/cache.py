@@ -13,7 +13,7 @@ _DIGEST_BYTES = 32
 
 
 class FileCache:
-    """Keys are hex digests. Their first digit picks one of 16 shelves, each of which drops its oldest files."""
+    """Keys are hex digests. The first digit picks one of 16 shelves, each dropping its oldest files."""
 
     def __init__(self, name: str) -> None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

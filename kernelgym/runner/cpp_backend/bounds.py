@@ -90,7 +90,8 @@ class Rehearsal:
         arena = self._arena
         host.stop(
             Verdict.INCORRECT,
-            f"out-of-bounds {'write' if arena.is_write else 'read'} in {self._signature.name}: {arena.bytes} bytes "
-            f"at offset {arena.address - copy.address} of argument {index + 1}, whose storage has {copy.size} bytes"
+            f"out-of-bounds {'write' if arena.is_write else 'read'} in {self._signature.name}: "
+            f"{arena.bytes} bytes at offset {arena.address - copy.address} "
+            f"of argument {index + 1}, which has {copy.size} bytes"
             + self._library.locate(arena.caller, self._source),
         )

@@ -1,4 +1,4 @@
-"""The two builds of a C++ function: the optimised one that counts, and one that reports each memory access."""
+"""The two builds of a C++ function: the optimised one that counts, and one that reports its accesses."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ _INCLUDE = Path(__file__).parent / "include"
 _FLAGS = ("-O3", "-march=native", "-fopenmp", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing")
 _OPTIMISED = ("-Wl,-z,defs",)
 _INSTRUMENTED = (
-    *("-O1", "-g1", "-fsanitize=kernel-address", "-U_FORTIFY_SOURCE"),
+    *("-O1", *gxx.LINE_TABLES, "-fsanitize=kernel-address", "-U_FORTIFY_SOURCE"),
     *("--param=asan-instrumentation-with-call-threshold=0", "--param=asan-stack=0", "--param=asan-globals=0"),
     "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset",
 )
@@ -52,7 +52,7 @@ def _build(source: Source, expression: str, variant: tuple[str, ...]) -> bytes:
 
     def build() -> bytes:
         with gxx.workshop(source, expression, "kg_cpp.h") as folder:
-            # Linked apart: given -ffast-math, GCC 12 adds code that flushes the whole process's subnormals.
+            # Linked apart: given -ffast-math, GCC 12 links in code that flushes subnormals everywhere.
             gxx.run(folder, [*flags, "-c", gxx.UNIT_FILE], "unit.o")
             linking = [flag for flag in variant if flag.startswith("-Wl,")]
             return gxx.run(folder, ["-shared", "-fopenmp", "unit.o", *linking], "unit.so")

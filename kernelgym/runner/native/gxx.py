@@ -30,6 +30,8 @@ LIBRARY_FLAGS = (
     "-fmax-errors=3",
     "-w",
 )
+LINE_TABLES = ("-gdwarf-4", "-g1")
+"""addr2line 2.40 misreads the file names of DWARF 5."""
 _OLDEST = 11
 _FIX = "install it with `apt-get install g++` or `dnf install gcc-c++`"
 _library_numbers = itertools.count()
@@ -78,7 +80,8 @@ def workshop(source: Source, expression: str, prelude: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="kernelgym-") as name:
         folder = Path(name)
         (folder / SOURCE_FILE).write_text(source.text + "\n", encoding="utf-8", errors="replace")
-        unit = f'#include "{prelude}"\n#include "{SOURCE_FILE}"\n#line 1 "get_function"\nKG_EXPORT({expression})\n'
+        unit = f'#include "{prelude}"\n#include "{SOURCE_FILE}"\n'
+        unit += f'#line 1 "get_function"\nKG_EXPORT({expression})\n'
         (folder / UNIT_FILE).write_text(unit, encoding="utf-8", errors="replace")
         yield folder
 

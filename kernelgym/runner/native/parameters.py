@@ -184,7 +184,8 @@ class Signature:
         except _Mismatch as wanted:
             at = len(values)
             raise TypeError(
-                f"argument {at + 1} of {self} is {_describe(arguments[at])}, but {self.parameters[at]} takes {wanted}"
+                f"argument {at + 1} of {self} is {_describe(arguments[at])}, "
+                f"but {self.parameters[at]} takes {wanted}"
             ) from None
         return self._layout.pack(*values)
 

@@ -60,7 +60,7 @@ class Source:
         errors = [at for at, entry in enumerate(entries) if _ERROR.search(entry.partition("\n")[0])]
         kept = [entries[at] for at in errors[:_ERRORS_SHOWN]] or entries[-1:]
         if errors and not _PLACE.match(kept[0]):
-            # What follows an error outside the text is noise, but what precedes it may be the line that led there.
+            # After an error outside the text comes noise; before it, perhaps the line that led there.
             causes = [
                 entry for entry in entries[: errors[0]] if _PLACE.match(entry) and "required from" in entry
             ]

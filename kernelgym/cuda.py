@@ -1,0 +1,17 @@
+"""CUDA kernels, compiled by NVRTC. A file that uses this module also runs outside kernelgym's sandboxes."""
+
+from kernelgym.runner.cuda_backend.function import TYPES, Kernel
+from kernelgym.runner.native.module import Module
+
+__all__ = ["RawModule"]
+
+
+class RawModule(Module[Kernel]):
+    """CUDA source whose kernels take tensors as pointers.
+
+    module = cuda.RawModule("template <class T> __global__ void twice(const T* x, T* y, int64_t n) { ... }")
+    module.get_function("twice", x.dtype)(blocks, 256, (x, y, x.numel()))
+    """
+
+    _types = TYPES
+    _function = Kernel

@@ -1,0 +1,104 @@
+"""Builds CUDA source for the host. NVRTC has accepted it, so any failure is a limit of the emulator."""
+
+import io
+import re
+from pathlib import Path
+from typing import NoReturn
+
+from elftools.elf.elffile import ELFFile
+
+from kernelgym.runner import artifacts
+from kernelgym.runner.cuda_backend import headers
+from kernelgym.runner.native import gxx, host
+from kernelgym.runner.native.imports import read_imports, refuse_imports
+from kernelgym.runner.native.source import Source
+from kernelgym.schema.record import Verdict
+
+DYNAMIC_SHARED = "kg_dynamic_shared"
+_INCLUDE = Path(__file__).parent / "include"
+_FLAGS = (
+    *("-O1", *gxx.LINE_TABLES, "-nostdinc", "-Istubs", f"-I{_INCLUDE}", f"-I{headers.INCLUDE}"),
+    *(
+        "-fsanitize=thread",
+        "--param=tsan-distinguish-volatile=1",
+        "--param=tsan-instrument-func-entry-exit=0",
+    ),
+    "-fsanitize=alignment,integer-divide-by-zero,shift-exponent,float-cast-overflow,return",
+    # Take no advantage of what C++ leaves undefined and CUDA kernels do all the time.
+    *(
+        "-fno-strict-aliasing",
+        "-fwrapv",
+        "-fno-aggressive-loop-optimizations",
+        "-fpermissive",
+        "-Wno-narrowing",
+    ),
+    # The scheduler takes a lower address for an earlier line.
+    *("-fno-reorder-blocks", "-fno-thread-jumps", "-fno-tree-dominator-opts"),
+    *("-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-fno-extern-tls-init", "-fno-math-errno"),
+)
+_RUNTIME_SYMBOLS = re.compile(r"kg_|__tsan_|__ubsan_|(thread|block)Idx$|(block|grid)Dim$")
+_INCLUDED = re.compile(r'#\s*include\s*[<"](\w[\w-]*(?:/[\w-]+)*(?:\.\w+)?)[>"]')
+_FEATURES = {
+    "inline PTX": r"\basm\b|__asm|Assembler|\bError: ",
+    "tensor cores": r"nvcuda|wmma",
+    "CUB": r"\bcub\b",
+    "this part of cooperative groups": r"cooperative_groups",
+    "asynchronous copies": r"__pipeline|memcpy_async",
+    "FP8": r"__nv_fp8",
+    "libcu++": r"\bcuda::|'cuda'|namespace 'std'|member of 'std'",
+}
+
+
+def toolchain() -> str:
+    return gxx.fingerprint(_INCLUDE, headers.INCLUDE)
+
+
+def build_for_host(source: Source, expression: str, arch: str) -> bytes:
+    macros = [option for option in source.options if option.startswith(("-D", "-U"))]
+    flags = [*gxx.LIBRARY_FLAGS, *_FLAGS, f"-D__CUDA_ARCH__={arch.removeprefix('sm_')}0", *macros]
+
+    def build() -> bytes:
+        with gxx.workshop(source, expression, "kg_host.h") as folder:
+            _write_stubs(folder / "stubs", source)
+            unit = ELFFile(io.BytesIO(gxx.run(folder, [*flags, "-c", gxx.UNIT_FILE], "unit.o")))
+            aliases = [
+                f"-Wl,--defsym={symbol.name}={DYNAMIC_SHARED}"
+                for symbol in unit.get_section_by_name(".symtab").iter_symbols()
+                if symbol["st_info"]["type"] == "STT_TLS" and symbol["st_shndx"] == "SHN_UNDEF"
+            ]
+            return gxx.run(
+                folder, ["-shared", "-nostdlib", "unit.o", *aliases, "-lm", "-lc", "-lgcc"], "unit.so"
+            )
+
+    try:
+        image = artifacts.cached([source.text, expression, flags, toolchain()], build)
+    except gxx.BuildFailed as failure:
+        message = source.explain(str(failure).replace(f"{_INCLUDE}/", ""))
+        first = "\n".join(message.splitlines()[:2])
+        named = (feature for feature, sign in _FEATURES.items() if re.search(sign, first))
+        needs_gpu(expression, next(named, "this"), f"\n{first}")
+    imports = read_imports(image)
+    refuse_imports(expression, imports, borrowed=[])
+    if unknown := [name for name in imports.loose if not _RUNTIME_SYMBOLS.match(name)]:
+        needs_gpu(expression, f"the function {unknown[0]}")
+    return image
+
+
+def needs_gpu(name: str, feature: str, detail: str = "") -> NoReturn:
+    host.stop(Verdict.NEEDS_GPU, f"{name} compiles, but without a GPU {feature} cannot be run{detail}")
+
+
+def _write_stubs(folder: Path, source: Source) -> None:
+    """kg_host.h declares nearly all that the emulator has, so most headers are empty and cost nothing."""
+    for name in _INCLUDED.findall(source.text):
+        stub = folder / name
+        stub.parent.mkdir(parents=True, exist_ok=True)
+        stub.write_text(_stub_text(name))
+
+
+def _stub_text(name: str) -> str:
+    if name == "math_constants.h":
+        return f'#include "{headers.nvidia_folders()[0] / name}"\n'
+    if name.startswith("cooperative_groups"):
+        return '#include "kg_groups.h"\n'
+    return "namespace cuda { namespace std = ::std; }\n" if name.startswith("cuda/") else ""

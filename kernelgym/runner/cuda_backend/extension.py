@@ -1,0 +1,130 @@
+"""Accepts `torch.utils.cpp_extension.load_inline`: built with or without a GPU, and run only on one."""
+
+import functools
+import importlib.machinery
+import importlib.util
+import inspect
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils import _pytree
+
+from kernelgym.runner import artifacts
+from kernelgym.runner.backend import CompileFailure, Runtime
+from kernelgym.runner.cuda_backend.report import make_build
+from kernelgym.runner.native import gxx
+from kernelgym.runner.native.imports import read_imports, refuse_imports
+from kernelgym.runner.native.on_import import on_import
+from kernelgym.runner.native.source import Source
+from kernelgym.schema.record import Verdict
+
+_OTHERS_ARITHMETIC = re.compile(
+    r"cublas|cudnn|cufft|cusolver|cusparse|_ZN2at(6native|3cpu|4cuda4blas)|_ZN2at4cuda\d+getCurrentCUDA(Blas|Sparse|Solver)"
+)
+_SAME_BUILD = ("verbose", "build_directory", "keep_intermediates")
+
+
+def install(runtime: Runtime) -> None:
+    # Patched only when a candidate imports it, as importing it is slow and initialises CUDA.
+    def patch(torch_builder: Any) -> None:
+        torch_builder.load_inline = _Builder(runtime, torch_builder).load_inline
+
+    on_import("torch.utils.cpp_extension", patch)
+
+
+class _Builder:
+    def __init__(self, runtime: Runtime, torch_builder: Any) -> None:
+        self._runtime = runtime
+        self._torch_builder = torch_builder
+        self._torch_load_inline = torch_builder.load_inline
+
+    def load_inline(self, *args: Any, **kwargs: Any) -> ModuleType:
+        request = inspect.signature(self._torch_load_inline).bind(*args, **kwargs).arguments
+        if not request.get("is_python_module", True):
+            raise CompileFailure(
+                "load_inline must build a Python module: list what it exports in `functions`"
+            )
+        request = {name: value for name, value in request.items() if name not in _SAME_BUILD}
+        name, arch = request["name"], self._runtime.load.arch[0]
+        built: list[ModuleType] = []
+
+        def build() -> bytes:
+            built.append(self._build(request, arch))
+            return Path(str(built[0].__file__)).read_bytes()
+
+        with self._runtime.phase("extension"):
+            image = artifacts.cached([repr(request), arch, self._toolchain()], build)
+        self._runtime.report_build(make_build(name, arch))
+        imports = read_imports(image)
+        refuse_imports(name, imports, borrowed=list(filter(_OTHERS_ARITHMETIC.match, imports.names)))
+        module = built[0] if built else _import(image, imports_as=_module_name(image))
+        for attribute, value in list(vars(module).items()):
+            if inspect.isbuiltin(value):
+                setattr(module, attribute, self._as_launch(f"{name}.{attribute}", value))
+        return module
+
+    def _toolchain(self) -> list[str]:
+        nvcc = Path(self._torch_builder.CUDA_HOME or "/", "bin", "nvcc")
+        present = {
+            "nvcc (the CUDA toolkit; set CUDA_HOME)": nvcc.exists(),
+            "ninja (pip install ninja)": shutil.which("ninja"),
+            "g++ (apt-get install g++)": shutil.which("g++"),
+            "Python.h (apt-get install python3-dev)": Path(
+                sysconfig.get_path("include"), "Python.h"
+            ).exists(),
+        }
+        if missing := [tool for tool, found in present.items() if not found]:
+            self._runtime.stop(None, f"load_inline needs {' and '.join(missing)}")
+        version = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False).stdout
+        return [version, gxx.find_compiler(), torch.__version__, sys.version]
+
+    def _build(self, request: dict[str, Any], arch: str) -> ModuleType:
+        number = arch.removeprefix("sm_")
+        # Left unset, the build would ask a device for its architecture.
+        os.environ["TORCH_CUDA_ARCH_LIST"] = f"{number[:-1]}.{number[-1]}+PTX"
+        folder = tempfile.mkdtemp(prefix="extension-")
+        try:
+            return self._torch_load_inline(**request, build_directory=folder)
+        except (RuntimeError, ImportError) as error:
+            log = re.sub(r"(?m)^(\[\d+/\d+\]|FAILED|ninja|Error building).*\n?", "", str(error))
+            message = Source("", ()).explain(log.replace(f"{folder}/", ""))
+            self._runtime.report_build(make_build(request["name"], arch, message))
+            raise CompileFailure(message) from None
+
+    def _as_launch(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def launch(*args: Any, **kwargs: Any) -> Any:
+            if self._runtime.load.device == "cpu":
+                self._runtime.stop(
+                    Verdict.NEEDS_GPU, f"{name} builds, but a load_inline extension only runs on a GPU"
+                )
+            tensors = [leaf for leaf in _pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+            with self._runtime.launch(name, tensors, opaque=True):
+                return function(*args, **kwargs)
+
+        return launch
+
+
+def _module_name(image: bytes) -> str:
+    """torch adds a version to a name that it has built before."""
+    return re.findall(rb"PyInit_(\w+)", image)[0].decode()
+
+
+def _import(image: bytes, imports_as: str) -> ModuleType:
+    with gxx.as_file(image) as path:
+        loader = importlib.machinery.ExtensionFileLoader(imports_as, path)
+        module = importlib.util.module_from_spec(
+            importlib.machinery.ModuleSpec(imports_as, loader, origin=path)
+        )
+        loader.exec_module(module)
+    return module
