@@ -92,6 +92,27 @@ def test_the_assembler_has_the_last_word(install):
     assert len(str(failure.value)) < 300
 
 
+def test_assembly_that_llvm_rejects_or_dies_of(install):
+    runtime = install("sm_90", "gfx942")
+
+    @triton.jit
+    def tanh(x, CONSTRAINTS: tl.constexpr):
+        tl.store(
+            x,
+            tl.inline_asm_elementwise(
+                "tanh.approx.f32 $0, $1;", CONSTRAINTS, [tl.load(x)], tl.float32, True, 1
+            ),
+        )
+
+    tanh[(1,)](x := torch.ones(1), "=f,f")
+    assert x.item() == pytest.approx(0.7615942)
+    assert "register for constraint 'f'" in runtime.builds[1].error
+    with pytest.raises(CompileFailure, match="constraint 'Q'"):
+        tanh[(1,)](x, "=Q,Q")
+    with pytest.raises(CompileFailure, match="the compiler crashed"):
+        tanh[(1,)](x, "=f")
+
+
 def test_one_build_serves_a_kernel_and_dtype_until_its_tiles_grow_heavy(install):
     runtime = install()
     for n, block in [(1, 16), (7, 16), (16, 16), (100, 128), (1000, 1024)]:

@@ -7,7 +7,6 @@ each kernel, set of pointer types, launch options and `Footprint.character`.
 import contextlib
 import io
 import itertools
-import json
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +21,7 @@ from kernelgym.runner.backend import CompileFailure, Runtime
 from kernelgym.runner.triton_backend import failures, footprint
 from kernelgym.runner.triton_backend.emulator import ir
 from kernelgym.runner.triton_backend.internals import Pipeline, Variant
+from kernelgym.runner.triton_backend.isolation import Value, isolated
 from kernelgym.schema.record import Build
 from kernelgym.schema.targets import TARGETS
 
@@ -47,12 +47,13 @@ def label(variant: Variant) -> str:
     return variant.name[:200] + (f"[{types}]" if types else "")
 
 
-def explained(variant: Variant, arch: str) -> contextlib.AbstractContextManager[io.StringIO]:
+def explained(variant: Variant, arch: str) -> contextlib.AbstractContextManager[None]:
     return failures.explained(variant.name, arch, variant.file)
 
 
 def compile_fully(variant: Variant, arch: str) -> Binary:
-    with explained(variant, arch) as printed, knobs.nvidia.scope():
+    """Raises the compiler's own errors, for `explained` to put in words."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed, knobs.nvidia.scope():
         knobs.nvidia.dump_ptxas_log = True
         pipeline = Pipeline(variant, arch).run("llir")
         _check_limits(pipeline.metadata, arch)
@@ -85,9 +86,9 @@ def _check_limits(metadata: dict[str, Any], arch: str) -> None:
 class Builder:
     """Builds for one target, and remembers what it found."""
 
-    def __init__(self, runtime: Runtime, arch: str, cache: Cache) -> None:
+    def __init__(self, runtime: Runtime, arch: str, cache: Cache, decides: bool = True) -> None:
         self.arch = arch
-        self._runtime, self._cache = runtime, cache
+        self._runtime, self._cache, self._decides = runtime, cache, decides
         self._texts: dict[object, str] = {}
         self._footprints: dict[object, footprint.Footprint] = {}
         self._outcomes: dict[object, CompileFailure | None] = {}
@@ -105,7 +106,7 @@ class Builder:
         size = self._footprint(variant)
         if size.shared_bound > TARGETS[self.arch].shared_bytes or variant.options["num_warps"] > 16:
             # Alignment decides which loads are pipelined, so here every specialisation counts.
-            self._once(json.dumps(variant.digest), lambda: self._check_fit(variant))
+            self._once(variant.digest, lambda: self._check_fit(variant))
         key = variant.function, variant.pointer_types, *variant.options.values(), size.character
         self._once(key, lambda: self._build(variant))
 
@@ -127,19 +128,27 @@ class Builder:
             raise known.with_traceback(None)
 
     def _check_fit(self, variant: Variant) -> None:
+        self._back_end(
+            variant, lambda: _check_limits(Pipeline(variant, self.arch).allocate().metadata, self.arch)
+        )
+
+    def _back_end(self, variant: Variant, work: Callable[[], Value]) -> Value:
+        # Assembly is what makes LLVM give up, and another target must not be able to change the verdict.
+        safe = self._decides and not self._footprint(variant).has_assembly
         with explained(variant, self.arch):
-            _check_limits(Pipeline(variant, self.arch).allocate().metadata, self.arch)
+            return work() if safe else isolated(work)
 
     def _build(self, variant: Variant) -> None:
         if self._builds >= MAX_BUILDS or self._seconds >= MAX_BUILD_SECONDS:
             return
         self._builds += 1
         start = time.perf_counter()
+
+        def build() -> bytes:
+            return compile_fully(variant, self.arch).build.model_dump_json().encode()
+
         try:
-            report = self._cache(
-                [self.arch, variant.digest],
-                lambda: compile_fully(variant, self.arch).build.model_dump_json().encode(),
-            )
+            report = self._cache([self.arch, variant.digest], lambda: self._back_end(variant, build))
         finally:
             self._seconds += time.perf_counter() - start
         self._runtime.report_build(Build.model_validate_json(report))
@@ -150,7 +159,7 @@ class Survey:
 
     def __init__(self, runtime: Runtime, archs: Sequence[str]) -> None:
         self._runtime = runtime
-        self._builders = [Builder(runtime, arch, artifacts.cached) for arch in archs]
+        self._builders = [Builder(runtime, arch, artifacts.cached, decides=False) for arch in archs]
         self._failed: set[tuple[str, str]] = set()
         self._tuned: set[object] = set()
         self._configs: Callable[[], Iterator[Variant]] | None = None

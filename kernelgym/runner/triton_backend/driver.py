@@ -6,11 +6,13 @@ from typing import Any
 import torch
 import triton.testing
 
-from kernelgym.runner.triton_backend.internals import gpu_target
+from kernelgym.runner.triton_backend.internals import CudaDriver, gpu_target
 from kernelgym.schema.targets import TARGETS
 
 
-class AbsentDriver:
+class AbsentDriver(CudaDriver):
+    """Inherits so that code which checks for NVIDIA's driver does not try to start another."""
+
     def __init__(self, arch: str, launcher: Callable[[Any, Any], Callable[..., None]]) -> None:
         self.utils = self
         self.launcher_cls = launcher
@@ -19,9 +21,6 @@ class AbsentDriver:
     def activate(self) -> None:
         triton.runtime.driver.set_active(self)
         triton.testing.do_bench = triton.testing.do_bench_cudagraph = _run_untimed
-
-    def is_active(self) -> bool:
-        return True
 
     def get_current_target(self) -> object:
         return self._target
@@ -37,9 +36,6 @@ class AbsentDriver:
 
     def get_active_torch_device(self) -> torch.device:
         return torch.device("cuda", 0)
-
-    def get_device_interface(self) -> object:
-        return torch.cuda
 
     def get_device_capability(self, device: object = None) -> tuple[int, int]:
         return self._limits.capability

@@ -53,7 +53,7 @@ class WithoutGpu:
     def prepare(self, variant: Variant) -> Program:
         with self.runtime.phase("compile"):
             if variant.is_gluon:
-                self.runtime.report_build(builds.compile_fully(variant, self.builder.arch).build)
+                self.runtime.report_build(self.binary(variant).build)
                 self.runtime.stop(Verdict.NEEDS_GPU, "A Gluon kernel cannot be run without a GPU.")
             with self.own_errors():
                 self.builder.require(variant)
@@ -62,8 +62,12 @@ class WithoutGpu:
                     if self.builder.arch.startswith("gfx"):
                         keep_small_products_exact(module)
                     self._programs[variant.meaning] = Program(module, variant.options["enable_fp_fusion"])
-            self.survey.add(variant)
+                self.survey.add(variant)
         return self._programs[variant.meaning]
+
+    def binary(self, variant: Variant) -> builds.Binary:
+        with self.runtime.phase("compile"), builds.explained(variant, self.builder.arch):
+            return builds.compile_fully(variant, self.builder.arch)
 
     def runs_backwards(self, variant: Variant) -> bool:
         """Half of each kernel's launches do, in an order that no period of launches lines up with."""
@@ -114,8 +118,7 @@ class Kernel(CompiledHandle):
     @cached_property
     def _binary(self) -> builds.Binary:
         """For code that sizes its grid by a kernel's registers and shared memory."""
-        with self._mode.runtime.phase("compile"):
-            return builds.compile_fully(self.variant, self._mode.builder.arch)
+        return self._mode.binary(self.variant)
 
     @property
     def n_regs(self) -> int | None:

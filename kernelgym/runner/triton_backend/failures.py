@@ -8,6 +8,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import triton
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
@@ -17,7 +18,7 @@ from kernelgym.runner.backend import CompileFailure
 
 _MAX_MESSAGE = 900
 _TRITON_FOLDER = str(Path(triton.__file__).parent) + os.sep
-_DIAGNOSTIC = re.compile(r"^(?:(\S+?):(\d+):\d+: )?.*?\berror\s*: (.+)$", re.MULTILINE)
+_DIAGNOSTIC = re.compile(r"^(?:(\S+?):(\d+):\d+: )?.*?\b(?:error|ERROR|fatal)\s*: (.+)$", re.MULTILINE)
 
 
 class Unfit(CompileFailure):
@@ -48,22 +49,23 @@ def cite(file: str, line: int) -> str:
 
 
 @contextlib.contextmanager
-def explained(kernel: str, arch: str, file: str) -> Iterator[io.StringIO]:
-    """Raises CompileFailure if `kernel` from `file` fails to compile. Yields what the compiler prints."""
-    printed = io.StringIO()
-    with tempfile.TemporaryFile() as native, contextlib.redirect_stdout(printed):
+def explained(kernel: str, arch: str, file: str) -> Iterator[None]:
+    """Raises CompileFailure if `kernel` from `file` fails to compile."""
+    with tempfile.TemporaryFile() as native, contextlib.redirect_stdout(io.StringIO()):
         # MLIR's diagnostics go straight to the descriptor.
         stderr = os.dup(2)
         os.dup2(native.fileno(), 2)
         try:
-            yield printed
+            yield
+            # After some errors in inline assembly, LLVM goes on to emit code that means nothing.
+            if re.search("^error: ", _written_to(native), re.MULTILINE):
+                raise RuntimeError("LLVM reported an error")
         except (MemoryError, OSError, CompileFailure):
             raise
         except OutOfResources as error:
             raise Oversized(kernel, arch, error) from None
         except Exception as error:
-            native.seek(0)
-            reason = _reason(error, file, native.read(1 << 20).decode(errors="replace"))
+            reason = _reason(error, file, _written_to(native))
             skippable = isinstance(error, CompileTimeAssertionFailure | PTXASError)
             message = f"`{kernel}` does not compile for {arch}: {reason}"
             raise (Unfit if skippable else CompileFailure)(message) from None
@@ -72,12 +74,17 @@ def explained(kernel: str, arch: str, file: str) -> Iterator[io.StringIO]:
             os.close(stderr)
 
 
+def _written_to(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read(1 << 20).decode(errors="replace")
+
+
 def _reason(error: BaseException, file: str, diagnostics: str) -> str:
     if isinstance(error, CompilationError):
         return _front_end_reason(error, file)
-    found = _DIAGNOSTIC.findall(
-        str(error).partition("stderr:")[2] if isinstance(error, PTXASError) else diagnostics
-    )
+    if isinstance(error, PTXASError):
+        diagnostics = str(error).partition("stderr:")[2]
+    found = _DIAGNOSTIC.findall(diagnostics)
     if not found:
         return _shorten(f"{type(error).__name__}: {error}")
     found.sort(key=lambda diagnostic: diagnostic[2].startswith("Failures have been detected"))

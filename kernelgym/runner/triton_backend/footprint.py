@@ -15,6 +15,7 @@ class Footprint:
     """Specialisations that agree in this build alike, so one of them is compiled for all."""
     shared_bound: int
     """A generous estimate of shared memory in bytes. Below the target's limit, nothing more is checked."""
+    has_assembly: bool
 
 
 def measure(module: Module, num_warps: int, num_stages: int) -> Footprint:
@@ -34,6 +35,7 @@ def measure(module: Module, num_warps: int, num_stages: int) -> Footprint:
     return Footprint(
         character=(delicate, max(largest, num_warps * _LIGHT_ELEMENTS_PER_WARP)),
         shared_bound=pipelined + multiplied + max(map(_bytes, moved), default=0),
+        has_assembly=any(op.name == "tt.elementwise_inline_asm" for op in ops),
     )
 
 

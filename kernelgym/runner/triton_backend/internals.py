@@ -17,6 +17,7 @@ from triton import testing
 from triton._C.libtriton import ir, nvidia, passes
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import get_ptx_version_from_options
+from triton.backends.nvidia.driver import CudaDriver as CudaDriver
 from triton.compiler import ASTSource, make_backend
 from triton.runtime import _allocation
 from triton.runtime.autotuner import Autotuner
@@ -28,7 +29,16 @@ from kernelgym.schema.targets import TARGETS
 LAUNCH_HEADER = 9
 """A launcher takes the grid's three sizes, stream, function, two kinds of metadata and two hooks first."""
 
-_PORTABLE_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "debug")
+_OPTIONS = (
+    "num_warps",
+    "num_stages",
+    "num_ctas",
+    "maxnreg",
+    "enable_fp_fusion",
+    "debug",
+    "sanitize_overflow",
+)
+_VENDOR_OPTIONS = ("backend_name", "default_dot_input_precision")
 _NEVER = [math.inf] * 3
 
 _stock_compile, _stock_tune, _stock_bench = JITFunction._do_compile, Autotuner.run, Autotuner._bench
@@ -43,7 +53,7 @@ class Variant:
 
     @classmethod
     def of(cls, source: ASTSource, settings: object) -> "Variant":
-        return cls(source, {name: getattr(settings, name, None) for name in _PORTABLE_OPTIONS})
+        return cls(source, {name: getattr(settings, name, None) for name in _OPTIONS + _VENDOR_OPTIONS})
 
     @property
     def function(self) -> JITFunction:
@@ -68,8 +78,8 @@ class Variant:
         return self.function, unhinted.hash(), *self.options.values()
 
     @property
-    def digest(self) -> list[object]:
-        return [triton.__version__, self.source.hash(), self.options]
+    def digest(self) -> str:
+        return f"{triton.__version__} {self.source.hash()} {self.options}"
 
     @property
     def pointer_types(self) -> tuple[str, ...]:
@@ -110,8 +120,12 @@ class Pipeline:
     def __init__(self, variant: Variant, arch: str) -> None:
         self._target = gpu_target(arch)
         backend = make_backend(self._target)
+        names = _OPTIONS + (
+            _VENDOR_OPTIONS if variant.options["backend_name"] == self._target.backend else ()
+        )
+        settings = {name: variant.options[name] for name in names}
         # Overflow checks are dead code unless debugging, and slow the front end.
-        settings = variant.options | {"sanitize_overflow": bool(variant.options["debug"])}
+        settings["sanitize_overflow"] = bool(settings["debug"] and settings["sanitize_overflow"])
         self._options = backend.parse_options(settings)
         self._context = ir.context()
         ir.load_dialects(self._context)
@@ -252,6 +266,8 @@ def hook(mode: Mode) -> None:
         return timings
 
     JITFunction._do_compile, Autotuner.run, Autotuner._bench = compile_variant, tune, bench
+    # A candidate that sets TRITON_INTERPRET would have its kernels run as Python, with no launch.
+    triton.knobs.runtime.interpret = False
 
 
 def _trying_once(tuner: Autotuner) -> Autotuner:

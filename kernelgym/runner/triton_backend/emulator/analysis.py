@@ -7,6 +7,10 @@ from functools import cache
 from kernelgym.runner.triton_backend.emulator.ir import Block, Module, Op
 
 _VOLATILE_CACHE_MODIFIER = "7"
+_FUSED = {
+    "arith.addf": ("math.fma", "math.fma"),
+    "arith.subf": ("fused.product_minus", "fused.minus_product"),
+}
 
 
 @cache
@@ -37,29 +41,22 @@ def last_uses(region: list[Block]) -> dict[Op, list[str]]:
     return found
 
 
-def fuse_multiply_adds(function: Op) -> None:
+def fuse_multiply_adds(region: list[Block]) -> None:
     """Joins each product that only a sum uses to that sum, so that it is rounded once, as on a GPU."""
-    for block in [block for op in function.walk() for region in op.regions for block in region]:
-        scope = function.regions[0] if block in function.regions[0] else [block]
-        uses = Counter(
-            name for each in scope for op in each.ops for inner in op.walk() for name in inner.operands
-        )
-        products = {
-            op.results[0]: op for op in block.ops if op.name == "arith.mulf" and uses[op.results[0]] == 1
-        }
+    everything = [inner for block in region for op in block.ops for inner in op.walk()]
+    uses = Counter(name for op in everything for name in op.operands)
+    for block in region:
+        products = {op.results[0]: op for op in block.ops if op.name == "arith.mulf"}
         fused = set()
         for op in block.ops:
-            if op.name not in ("arith.addf", "arith.subf") or products.keys().isdisjoint(op.operands):
-                continue
-            side = 0 if op.operands[0] in products else 1
-            product = products[op.operands[side]]
-            op.name = (
-                "math.fma"
-                if op.name == "arith.addf"
-                else ("fused.product_minus", "fused.minus_product")[side]
-            )
-            op.operands = [*product.operands, op.operands[1 - side]]
-            fused.add(product)
+            sides = [side for side, name in enumerate(op.operands) if name in products and uses[name] == 1]
+            if op.name in _FUSED and sides:
+                product = products[op.operands[sides[0]]]
+                op.name, op.operands = (
+                    _FUSED[op.name][sides[0]],
+                    [*product.operands, op.operands[1 - sides[0]]],
+                )
+                fused.add(product)
         block.ops = [op for op in block.ops if op not in fused]
 
 
@@ -80,7 +77,7 @@ class Exit:
     """The loop's variables that can affect its condition."""
     reads_memory: bool
     waits: bool
-    """Whether it depends on an atomic or a volatile load, and so perhaps on other programs."""
+    """Whether it may depend on an atomic or a volatile load, and so on other programs."""
 
 
 @cache
@@ -118,7 +115,7 @@ def _synchronises(op: Op) -> bool:
     volatile = (
         op.attributes.get("isVolatile") == "true" or op.attributes.get("cache") == _VOLATILE_CACHE_MODIFIER
     )
-    return volatile or op.name.startswith("tt.atomic")
+    return volatile or op.name.startswith(("tt.atomic", "tt.call"))
 
 
 def waits_on_other_programs(module: Module) -> bool:

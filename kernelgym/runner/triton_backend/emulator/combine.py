@@ -13,6 +13,34 @@ from kernelgym.runner.triton_backend.emulator.frame import Effect, Frame
 from kernelgym.runner.triton_backend.emulator.ir import Op
 from kernelgym.runner.triton_backend.emulator.tiles import spread
 
+_WHOLE_AXIS: dict[str, np.ufunc] = {
+    "arith.addf": np.add,
+    "arith.addi": np.add,
+    "arith.maxnumf": np.fmax,
+    "arith.minnumf": np.fmin,
+    "arith.maxsi": np.maximum,
+    "arith.minsi": np.minimum,
+    "arith.xori": np.bitwise_xor,
+}
+
+
+def _at_once(op: Op, method: str, x: Array) -> Array | None:
+    """The result by one NumPy call, where the body is one common operation on a native type."""
+    body, kind = op.regions[0][0], op.operand_types[0]
+    if len(body.ops) != 2 or len(op.operands) != 1 or kind.element not in ("f32", "i32", "i64"):
+        return None
+    combine, end = body.ops
+    if (
+        combine.name not in _WHOLE_AXIS
+        or {*combine.operands} != {*body.arguments}
+        or end.operands != combine.results
+    ):
+        return None
+    # NumPy may add one element after another, which in float32 would be less accurate than a GPU's tree.
+    wide = np.float64 if combine.name == "arith.addf" else x.dtype
+    apply = getattr(_WHOLE_AXIS[combine.name], method)
+    return apply(spread(x, kind.shape), op.number("axis") + 1, wide).astype(x.dtype, copy=False)
+
 
 class _Body:
     """An operation's body, and its operands at full size."""
@@ -36,6 +64,8 @@ def _along(axis: int, xs: Sequence[Array], part: slice | int) -> list[Array]:
 
 def _reduce(frame: Frame, op: Op, *operands: Array) -> list[Array]:
     """Folds halves together, as a GPU's threads do. Every size in Triton is a power of two."""
+    if (result := _at_once(op, "reduce", operands[0])) is not None:
+        return [result]
     axis, body = op.number("axis") + 1, _Body(frame, op, operands)
     xs = body.operands
     while half := xs[0].shape[axis] // 2:
@@ -44,9 +74,15 @@ def _reduce(frame: Frame, op: Op, *operands: Array) -> list[Array]:
 
 
 def _scan(frame: Frame, op: Op, *operands: Array) -> list[Array]:
-    axis, body = op.number("axis") + 1, _Body(frame, op, operands)
-    direction = slice(None, None, -1 if op.attributes["reverse"] == "true" else 1)
-    xs, reach = _along(axis, body.operands, direction), 1
+    axis, direction = (
+        op.number("axis") + 1,
+        slice(None, None, -1 if op.attributes["reverse"] == "true" else 1),
+    )
+    operands = tuple(_along(axis, operands, direction))
+    if (result := _at_once(op, "accumulate", operands[0])) is not None:
+        return _along(axis, [result], direction)
+    body = _Body(frame, op, operands)
+    xs, reach = body.operands, 1
     while reach < xs[0].shape[axis]:
         tails = body(*_along(axis, xs, slice(-reach)), *_along(axis, xs, slice(reach, None)))
         xs = [np.concatenate(pair, axis) for pair in zip(_along(axis, xs, slice(reach)), tails, strict=True)]

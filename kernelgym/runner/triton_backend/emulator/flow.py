@@ -118,7 +118,7 @@ def _deciding_state(frame: Frame, loop: Op, going: Array, carried: Sequence[Arra
 
 
 def _endless(frame: Frame, loop: Op) -> Fault:
-    if loop_exit(loop).waits and math.prod(frame.grid) > 1:
+    if loop_exit(loop).reads_memory and math.prod(frame.grid) > 1:
         return unsupported("A loop that waits for a later program")
     return Fault(Verdict.TIMEOUT, "A loop never ends: nothing that its condition depends on changes")
 

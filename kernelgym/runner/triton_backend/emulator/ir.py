@@ -77,6 +77,9 @@ class Module:
         for function in self.functions.values():
             yield from function.walk()
 
+    def regions(self) -> list[list[Block]]:
+        return [region for op in self.walk() for region in op.regions]
+
     def positions(self, location: str) -> Iterator[tuple[str, int]]:
         """The files and lines behind a location, from the innermost call outwards."""
         for alias, file, line in _POSITION.findall(self.locations.get(location, "")):

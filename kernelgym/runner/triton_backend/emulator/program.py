@@ -44,8 +44,8 @@ class Program:
         self.module = module
         self._body = next(iter(module.functions.values())).regions[0]
         if fuse:
-            for function in module.functions.values():
-                analysis.fuse_multiply_adds(function)
+            for region in module.regions():
+                analysis.fuse_multiply_adds(region)
         with np.errstate(all="ignore"):
             self._steps = dict(_steps(module))
         self.makes_descriptors = any(op.name == "tt.make_tensor_descriptor" for op in module.walk())
@@ -76,7 +76,7 @@ class Program:
 
 
 def _steps(module: Module) -> Iterator[tuple[Block, list[Step]]]:
-    for region in (region for op in module.walk() for region in op.regions):
+    for region in module.regions():
         last_uses = analysis.last_uses(region)
         for block in region:
             yield block, [_step(op, last_uses[op]) for op in block.ops[:-1]]
