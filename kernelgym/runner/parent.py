@@ -31,7 +31,9 @@ def main(folder: str, address: str | None = None) -> None:
     try:
         os.makedirs(os.path.join(folder, SHARED))
         os.chdir(folder)
-        os.environ.update(HOME=folder, TMPDIR=folder)
+        # The interpreter's folder holds tools that pip installed, such as ninja, activated or not.
+        tools = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+        os.environ.update(HOME=folder, TMPDIR=folder, PATH=tools)
         control = _connect(address)
         with suppress(PeerClosed):
             nursery = _warm(control, folder)

@@ -13,7 +13,7 @@ from kernelgym.sandbox.base import Limits
 from kernelgym.sandbox.container import ContainerHost
 from kernelgym.sandbox.control import Setup
 from kernelgym.sandbox.guarantees import describe_risks
-from kernelgym.sandbox.local import LocalHost
+from kernelgym.sandbox.local import LocalHost, local_environment
 from kernelgym.sandbox.notices import say_once
 from kernelgym.sandbox.warm import WarmSandbox
 from kernelgym.schema.base import Language, SandboxKind
@@ -53,7 +53,7 @@ def _open(kind: SandboxKind, setup: Setup, gpu_uuid: str | None) -> WarmSandbox:
     if kind == "docker":
         sandbox = WarmSandbox(kind, partial(ContainerHost, gpu_uuid, setup.limits), setup)
     else:
-        sandbox = WarmSandbox(kind, partial(LocalHost, gpu_uuid), setup)
+        sandbox = WarmSandbox(kind, partial(LocalHost, local_environment(gpu_uuid)), setup)
     if sandbox.unconfined:
         risks = describe_risks(sandbox.unconfined)
         say_once(logging.WARNING, f"the {kind} sandbox is incomplete here ({sandbox.shortfall}): {risks}")

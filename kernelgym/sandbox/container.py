@@ -2,6 +2,7 @@
 
 import os
 import socket
+import stat
 import tempfile
 import time
 from contextlib import suppress
@@ -88,7 +89,6 @@ def container_settings(control_folder: Path, gpu_uuid: str | None, limits: Limit
 
     scratch_bytes = (_CHILDREN + 1) * limits.scratch_bytes
     memory_bytes = _CHILDREN * limits.memory_bytes + scratch_bytes + _PARENT_BYTES
-    package = PACKAGE_DIR.stat()
     return {
         "entrypoint": ["python", "-P", "-m", "kernelgym.runner.parent"],
         "command": [f"{_SCRATCH}/parent", f"{_CONTROL}/socket"],
@@ -98,11 +98,9 @@ def container_settings(control_folder: Path, gpu_uuid: str | None, limits: Limit
             Mount(_CONTROL, str(control_folder), type="bind", read_only=True),
         ],
         "tmpfs": {_SCRATCH: f"exec,mode=1777,size={scratch_bytes}"},
-        # The package's owner can read it whatever the umask was.
-        "user": f"{package.st_uid or _NOBODY}:{package.st_gid or _NOBODY}",
+        "user": _user(),
         "device_requests": [DeviceRequest(device_ids=[gpu_uuid], capabilities=[["gpu"]])] if gpu_uuid else [],
         "network_mode": "none",
-        "ipc_mode": "none",
         "read_only": True,
         "cap_drop": ["ALL"],
         "security_opt": ["no-new-privileges"],
@@ -113,6 +111,14 @@ def container_settings(control_folder: Path, gpu_uuid: str | None, limits: Limit
         "auto_remove": True,
         "labels": {LABEL: str(os.getpid())},
     }
+
+
+def _user() -> str:
+    """The package's owner, who can read it whatever the umask was, unless that is root."""
+    package = PACKAGE_DIR.stat()
+    if not package.st_uid and not package.st_mode & stat.S_IROTH:
+        raise InfrastructureError(f"a container cannot read the package; run `chmod -R o+rX {PACKAGE_DIR}`")
+    return f"{package.st_uid or _NOBODY}:{package.st_gid or _NOBODY}"
 
 
 def _bind(door: socket.socket, path: Path) -> None:

@@ -24,11 +24,12 @@ _PASSED_ON = (
     "CUDA_PATH",
     "TRITON_PTXAS_PATH",
     "TRITON_LIBCUDA_PATH",
+    "KERNELGYM_READABLE",
 )
 
 
 class LocalHost:
-    def __init__(self, gpu_uuid: str | None) -> None:
+    def __init__(self, environment: dict[str, str]) -> None:
         try:
             self._folder = tempfile.mkdtemp(prefix="kernelgym-")
         except OSError as error:
@@ -43,7 +44,7 @@ class LocalHost:
                 stdout=far_log,
                 stderr=far_log,
                 cwd=self._folder,
-                env=_environment(gpu_uuid),
+                env=environment,
                 # Ctrl-C on the terminal is for the judge; a child that it killed would look crashed.
                 start_new_session=True,
             )
@@ -66,7 +67,8 @@ class LocalHost:
         return self._log.finish() + (f"\nit was killed by signal {-status}" if status < 0 else "")
 
 
-def _environment(gpu_uuid: str | None) -> dict[str, str]:
+def local_environment(gpu_uuid: str | None) -> dict[str, str]:
+    """Taken once, so that a restarted parent is the same as the first."""
     # The judge's own search path gives the parent the same torch, Triton and kernelgym. Its first entry is
     # the script's folder or the working directory, whose modules could shadow the runner's.
     home = str(PACKAGE_DIR.parent)

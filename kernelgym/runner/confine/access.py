@@ -50,7 +50,8 @@ def readable_paths(private: Iterable[str]) -> list[str]:
     ]
     interpreter = _beneath(map(glob.escape, {sys.prefix, sys.base_prefix}))
     needed = [*_beneath(_SYSTEM_PREFIXES), *_matching(_SYSTEM), *interpreter, *code_folders()]
-    return sorted({os.path.realpath(path) for path in needed + harmless if os.path.exists(path)})
+    chosen = list(filter(os.path.isabs, environment.get("KERNELGYM_READABLE", "").split(os.pathsep)))
+    return sorted({os.path.realpath(path) for path in needed + harmless + chosen if os.path.exists(path)})
 
 
 def grants(readable: Iterable[str], scratch: str, gpu: bool) -> list[tuple[str, int]]:

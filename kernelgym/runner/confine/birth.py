@@ -1,9 +1,12 @@
 """What a child does between the fork and its first request."""
 
+import ctypes
 import os
 import resource
+import shutil
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import traceback
@@ -55,8 +58,7 @@ class Nursery:
         self._readable = [*access.readable_paths(setup.private), os.path.realpath(shared)]
         # A new interpreter finds the package through this link, since it may not list the checkout.
         os.symlink(PACKAGE_DIR, os.path.join(shared, PACKAGE_DIR.name))
-        os.environ["PYTHONPATH"] = self._keep_readable([shared, *sys.path])
-        os.environ["PATH"] = self._keep_readable([os.path.dirname(sys.executable), *os.get_exec_path()])
+        os.environ["PYTHONPATH"] = os.pathsep.join([shared, *filter(self._is_readable, sys.path)])
 
     def fork(self, start: Start, scratch: str, ends: Ends) -> int:
         pid = os.fork()
@@ -78,9 +80,8 @@ class Nursery:
         finally:
             os._exit(status & 0xFF)
 
-    def _keep_readable(self, folders: list[str]) -> str:
-        kept = [name for name in folders if any(map(Path(name).resolve().is_relative_to, self._readable))]
-        return os.pathsep.join(dict.fromkeys(kept))
+    def _is_readable(self, folder: str) -> bool:
+        return any(map(Path(folder).resolve().is_relative_to, self._readable))
 
     def _detach(self, scratch: str, ends: Ends) -> None:
         os.dup2(ends.log, 1)
@@ -155,6 +156,16 @@ def _probe(setup: Setup) -> None:
     for folder in access.code_folders():
         os.listdir(folder)
     Path("probe").write_bytes(Path(torch.__file__).read_bytes())
+    # On a GPU, Triton builds its launchers with the C compiler.
+    compiler, dialect = ("gcc", "c") if setup.language == "triton" else ("g++", "c++")
+    if (setup.gpu or setup.language != "triton") and shutil.which(compiler):
+        command = [compiler, "-shared", "-x", dialect, "-", "-o", "probe.so"]
+        built = subprocess.run(
+            command, input="#include <stdio.h>", capture_output=True, text=True, check=False
+        )
+        if built.returncode:
+            raise OSError(f"{compiler} fails: {' '.join(built.stderr.split())}")
+        ctypes.CDLL("./probe.so")
     if setup.gpu:
         (torch.ones(1, device="cuda") + 1).item()
 
