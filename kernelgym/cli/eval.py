@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from kernelgym.evaluation.run import Outcome
 
 INTERRUPTED = 130
-MAX_TIMEOUT_S = 1_000_000
 
 
 def eval_command(
@@ -47,7 +46,13 @@ def eval_command(
         list[str] | None,
         Option(metavar="TARGET", help="Such as sm_90. Repeatable; the first decides the verdict."),
     ] = None,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="For a candidate's own code.")] = 30.0,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Judge on this Ray cluster.")] = None,
+    workers: Annotated[int | None, Option(metavar="N", help="Evaluations at once.")] = None,
+    precheck: Annotated[bool, Option(help="Check on a CPU before spending a GPU.")] = True,
+    entry: Annotated[str | None, Option(metavar="NAME", help="The function that dir: files define.")] = None,
+    dtype: Annotated[list[str] | None, Option(metavar="D", help="Judge only in this. Repeatable.")] = None,
+    timeout: Annotated[float | None, Option(metavar="SECONDS", help="For a candidate's own code.")] = None,
+    memory_gb: Annotated[float | None, Option(metavar="GIB", help="Host memory for a candidate.")] = None,
     effort: Annotated[Literal["quick", "thorough"], Option(help="How long to measure for.")] = "thorough",
     compile_baseline: Annotated[bool, Option("--compile-baseline", help="Also time torch.compile.")] = False,
     rank_by: Annotated[
@@ -65,18 +70,12 @@ def eval_command(
     kernelgym eval --model openai:NAME --base-url http://localhost:8000/v1 --suite aten --out results/mine
     """
     from kernelgym.cli.progress import RunDisplay
-    from kernelgym.errors import UsageError
     from kernelgym.evaluation.identity import default_folder
     from kernelgym.evaluation.plan import Asked, make_plan
     from kernelgym.evaluation.run import count_requests, evaluate
     from kernelgym.generate.providers.base import Sampling
-    from kernelgym.schema.options import JudgeOptions
+    from kernelgym.schema.options import parse_options
 
-    if concurrency < 1:
-        raise UsageError(f"--concurrency must be above 0, not {concurrency}")
-    if not 0 < timeout <= MAX_TIMEOUT_S:
-        raise UsageError(f"--timeout must be above 0 and at most {MAX_TIMEOUT_S}, not {timeout:g}")
-    targets = tuple(dict.fromkeys(",".join(arch or ()).replace(",", " ").split()))
     asked = Asked(
         model=model,
         suite=suite,
@@ -87,14 +86,21 @@ def eval_command(
         base_url=base_url,
         sampling=Sampling(temperature, max_tokens, reasoning_effort),
         prompts=prompts,
-        judge=JudgeOptions(
+        judge=parse_options(
             sandbox=sandbox,
             device=device,
-            arch=targets,
+            arch=arch,
             timeout_s=timeout,
+            memory_gb=memory_gb,
             effort=effort,
             compile_baseline=compile_baseline,
+            entry=entry,
+            dtypes=dtype,
         ),
+        concurrency=concurrency,
+        workers=workers,
+        ray=ray,
+        precheck=precheck,
         generate_only=generate_only,
     )
     with RunDisplay(judging=not generate_only) as display:
@@ -103,7 +109,7 @@ def eval_command(
         if dry_run:
             _print_requests(plan, count_requests(plan, asked, folder))
             return
-        outcome = evaluate(plan, asked, folder, concurrency, display)
+        outcome = evaluate(plan, asked, folder, display)
     if outcome.tally.verdicts and not outcome.interrupted:
         from kernelgym.cli.display import print_summary
 

@@ -20,6 +20,6 @@ def prompt(
     kernelgym prompt aten.add.Tensor --language cuda
     """
     from kernelgym.generate.prompt import Prompts
-    from kernelgym.tasks.suite import load_suite
+    from kernelgym.tasks.suite import find_task, load_suite
 
-    typer.echo(Prompts(prompts).task(load_suite(suite).task(task), language, arch=arch), nl=False)
+    typer.echo(Prompts(prompts).task(find_task(task, load_suite(suite)), language, arch=arch), nl=False)

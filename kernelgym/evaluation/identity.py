@@ -12,7 +12,7 @@ from kernelgym.errors import UsageError
 from kernelgym.schema.run import Environment, Run, RunSettings
 
 RESULTS_DIR = Path("results")
-SETTLED_LATER = frozenset({"sandbox", "device", "arch", "timeout_s", "prompts_hash"})
+SETTLED_LATER = frozenset({"sandbox", "device", "arch", "timeout_s", "memory_gb", "prompts_hash"})
 """The settings that are known only once the sandbox is open."""
 _IN_WORDS = {"suite_hash": "the suite's tasks", "prompts_hash": "the prompts"}
 
@@ -28,16 +28,16 @@ def default_folder(settings: RunSettings) -> Path:
     return folder
 
 
-def describe_environment(device: str | None, device_name: str) -> Environment:
-    """`device` is None for a run that only generates, to which torch does not matter."""
+def describe_environment(device_name: str | None, *, local_gpu: bool = False) -> Environment:
+    """`device_name` is None for a run that only generates, to which torch does not matter."""
     versions = {"kernelgym": __version__, "python": platform.python_version()}
-    for package in ("torch", "triton") if device else ():
+    for package in ("torch", "triton") if device_name is not None else ():
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-    if device == "cuda":
+    if local_gpu:
         versions |= _gpu_versions()
     return Environment(
-        versions=versions, device_name=device_name, platform=f"{platform.system()} {platform.machine()}"
+        versions=versions, device_name=device_name or "", platform=f"{platform.system()} {platform.machine()}"
     )
 
 

@@ -126,9 +126,9 @@ class Pipeline:
             request = self._to_ask.popleft()
             self._asking += 1
             self._spawn(partial(self._model.reply, request), partial(self._on_reply, request))
-        while (
-            self._judge and self._to_judge and self._judging < self._judge.workers and not self._judge_stopped
-        ):
+        # With every device out of service, one attempt still goes, to bring back the error.
+        workers = max(1, self._judge.workers) if self._judge else 0
+        while self._judge and self._to_judge and self._judging < workers and not self._judge_stopped:
             request, reply = self._to_judge.popleft()
             self._judging += 1
             self._spawn(

@@ -20,6 +20,7 @@ from kernelgym.schema.base import Language
 from kernelgym.schema.options import JudgeOptions
 from kernelgym.schema.run import RunSettings
 from kernelgym.schema.task import Task
+from kernelgym.tasks.narrow import has_any, narrow
 from kernelgym.tasks.suite import load_suite
 
 Notify = Callable[[str], None]
@@ -40,6 +41,10 @@ class Asked:
     prompts: Path | None = None
     judge: JudgeOptions = JudgeOptions()  # noqa: RUF009 (frozen)
     """But for its language."""
+    concurrency: int = 8
+    workers: int | None = None
+    ray: str | None = None
+    precheck: bool = True
     generate_only: bool = False
 
 
@@ -99,6 +104,8 @@ def make_plan(asked: Asked, notify: Notify) -> Plan:
         arch=asked.judge.arch,
         effort=asked.judge.effort,
         compile_baseline=asked.judge.compile_baseline,
+        entry=asked.judge.entry,
+        dtypes=tuple(sorted(asked.judge.dtypes)),
         **asdict(settle_sampling(name, asked.sampling)),
     )
     if not name.is_api and (asked.base_url or asked.prompts or asked.sampling != Sampling()):
@@ -108,8 +115,11 @@ def make_plan(asked: Asked, notify: Notify) -> Plan:
         plan = _replaying(plan, saved_run, asked)
     elif folder:
         plan = _reading_kernels(plan, SavedKernels(folder, suite), asked, notify)
+    elif settings.entry != "kernel":
+        raise UsageError(f"--entry is for files read with dir:, and {name} is asked for `kernel`")
     elif not name.is_api:
         plan = replace(plan, offline_model=Baseline(tasks, settings.language))
+    plan = _narrowed(plan)
     if plan.settings.turns > 1:
         if asked.generate_only:
             raise UsageError("--generate-only cannot take more than one turn: later turns answer the judge")
@@ -124,10 +134,21 @@ def _check_numbers(asked: Asked) -> None:
         "--samples": asked.samples,
         "--turns": asked.turns,
         "--max-tokens": asked.sampling.max_tokens,
+        "--concurrency": asked.concurrency,
+        "--workers": asked.workers,
     }
     for flag, number in positive.items():
         if number is not None and number < 1:
             raise UsageError(f"{flag} must be above 0, not {number}")
+
+
+def _narrowed(plan: Plan) -> Plan:
+    """Narrowing changes the tasks' hashes, which keeps such a run from being ranked with whole ones."""
+    dtypes = plan.settings.dtypes
+    tasks = [narrow(task, dtypes) for task in plan.tasks if has_any(task, dtypes)]
+    if not tasks:
+        raise UsageError(f"none of the tasks asked for has a case in {' or '.join(dtypes)}")
+    return replace(plan, tasks=tasks)
 
 
 def _source_folder(name: ModelName) -> Path | None:
@@ -164,6 +185,8 @@ def _replaying(plan: Plan, source: SavedRun, asked: Asked) -> Plan:
             "samples": asked.samples or earlier.samples,
             "turns": asked.turns or earlier.turns,
             "arch": plan.settings.arch or earlier.arch,
+            "dtypes": plan.settings.dtypes or earlier.dtypes,
+            "entry": asked.judge.entry if "entry" in asked.judge.model_fields_set else earlier.entry,
             "replies_from": source.origin,
         }
     )

@@ -20,7 +20,7 @@ from kernelgym.results.setup import model_label
 from kernelgym.results.store import RunStore, begun_run, read_entries
 from kernelgym.results.text import count
 from kernelgym.schema.reply import SavedReply
-from kernelgym.schema.run import Run, RunTask
+from kernelgym.schema.run import Environment, Run, RunSettings, RunTask
 from kernelgym.tasks.suite import task_hash
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def count_requests(plan: Plan, asked: Asked, folder: Path) -> int:
     return len(earlier.tasks) * each - len(read_entries(folder, SavedReply))
 
 
-def evaluate(plan: Plan, asked: Asked, folder: Path, concurrency: int, observer: Observer) -> Outcome:
+def evaluate(plan: Plan, asked: Asked, folder: Path, observer: Observer) -> Outcome:
     model = plan.open_model()
     with contextlib.ExitStack() as stack:
         store = stack.enter_context(RunStore(folder))
@@ -54,13 +54,20 @@ def evaluate(plan: Plan, asked: Asked, folder: Path, concurrency: int, observer:
         gym = None
         unavailable: tuple[str, ...] = ()
         if not asked.generate_only:
-            gym = stack.enter_context(_open_gym(plan, asked))
             plan, unavailable = _without_unavailable(plan)
-        prompts = plan.first_prompts(gym.device_name if gym and gym.device == "cuda" else None)
-        if gym:
+            gym = stack.enter_context(_open_gym(plan, asked))
             gym.start()
-        run = _describe_run(plan, gym, prompts).model_copy(
-            update={"unavailable": unavailable, "concurrency": concurrency}
+        prompts = plan.first_prompts(gym.device_name if gym and gym.device == "cuda" else None)
+        run = Run(
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            settings=_settled(plan, gym, prompts),
+            environment=_environment(gym, asked),
+            tasks=tuple(
+                RunTask(id=task.id, family=task.family, direction=task.direction, hash=task_hash(task))
+                for task in plan.tasks
+            ),
+            unavailable=unavailable,
+            concurrency=asked.concurrency,
         )
         if earlier:
             check_same_run(folder, earlier, run)
@@ -76,7 +83,7 @@ def evaluate(plan: Plan, asked: Asked, folder: Path, concurrency: int, observer:
             for task in plan.tasks
         )
         with _on_stop_signals(pipeline.interrupt):
-            pipeline.run(episodes, concurrency)
+            pipeline.run(episodes, asked.concurrency)
             stack.close()
     return Outcome(pipeline.tally, bool(pipeline.interrupts), pipeline.halted_by)
 
@@ -93,6 +100,12 @@ def _open_gym(plan: Plan, asked: Asked) -> "Gym":
         timeout=asked.judge.timeout_s,
         effort=asked.judge.effort,
         compile_baseline=asked.judge.compile_baseline,
+        memory_gb=asked.judge.memory_gb,
+        entry=plan.settings.entry,
+        dtypes=plan.settings.dtypes,
+        workers=asked.workers,
+        ray=asked.ray,
+        precheck=asked.precheck,
     )
 
 
@@ -105,7 +118,7 @@ def _without_unavailable(plan: Plan) -> tuple[Plan, tuple[str, ...]]:
     return replace(plan, tasks=[task for task in plan.tasks if task.id not in unavailable]), unavailable
 
 
-def _describe_run(plan: Plan, gym: "Gym | None", prompts: dict[str, str]) -> Run:
+def _settled(plan: Plan, gym: "Gym | None", prompts: dict[str, str]) -> RunSettings:
     settled: dict[str, object] = {"prompts_hash": plan.prompts_hash(prompts) or plan.settings.prompts_hash}
     if gym:
         options = gym.options
@@ -114,24 +127,23 @@ def _describe_run(plan: Plan, gym: "Gym | None", prompts: dict[str, str]) -> Run
             "device": gym.device,
             "arch": options.arch,
             "timeout_s": options.timeout_s,
+            "memory_gb": options.memory_gb,
         }
-    return Run(
-        started=datetime.now(UTC).isoformat(timespec="seconds"),
-        settings=plan.settings.model_copy(update=settled),
-        environment=describe_environment(gym.device, gym.device_name)
-        if gym
-        else describe_environment(None, ""),
-        tasks=tuple(
-            RunTask(id=task.id, family=task.family, direction=task.direction, hash=task_hash(task))
-            for task in plan.tasks
-        ),
-    )
+    return plan.settings.model_copy(update=settled)
+
+
+def _environment(gym: "Gym | None", asked: Asked) -> Environment:
+    if gym is None:
+        return describe_environment(None)
+    return describe_environment(gym.device_name, local_gpu=gym.device == "cuda" and not asked.ray)
 
 
 def _headline(run: Run, folder: Path, *, resuming: bool) -> str:
     settings = run.settings
     where = f"{settings.sandbox} sandbox on {settings.device}" if settings.sandbox else "generating only"
     what = f"{model_label(settings.model)}, {count(len(run.tasks), 'task')} of {settings.suite}"
+    if settings.dtypes:
+        what += f" narrowed to {', '.join(settings.dtypes)}"
     return f"{'Resuming' if resuming else 'Writing to'} {folder}: {what}, {where}"
 
 

@@ -241,5 +241,4 @@ def _with_needs(blocks: list[_Block], main: int) -> set[int]:
                 chosen.add(homes[name])
                 waiting.append(homes[name])
                 defined |= blocks[homes[name]].outline.defines
-
     return chosen

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 # Every alternative matches once it has begun, so nothing is scanned twice.
 STRING_OR_COMMENT = (
     r"#[^\n]*"
-    r"|(?P<long>\"\"\"|''')(?:\\[\s\S]|[^\\])*?(?:(?P=long)|(?P<unclosed>\\?\Z))"
+    r"|(?P<long>\"\"\"|''')(?:[^\\\"']+|\\[\s\S]|[\"'])*?(?:(?P=long)|(?P<unclosed>\\?\Z))"
     r"|\"(?:[^\"\\\n]+|\\[\s\S])*\"?"
     r"|'(?:[^'\\\n]+|\\[\s\S])*'?"
 )

@@ -1,6 +1,5 @@
 """Renders what a model is told: the task at first, the judge's feedback afterwards."""
 
-import keyword
 import traceback
 from functools import cache
 from pathlib import Path
@@ -9,6 +8,7 @@ import jinja2
 
 from kernelgym.assets import asset_dir
 from kernelgym.errors import UsageError
+from kernelgym.generate.baseline.signature import parameter_list
 from kernelgym.generate.domain import describe_calls, describe_domain
 from kernelgym.schema.record import Result, Verdict
 from kernelgym.schema.targets import DEFAULT_ARCH, TARGETS
@@ -46,7 +46,7 @@ class Prompts:
             language=language,
             language_name=_LANGUAGE_NAMES[language],
             target=_target(language, arch, gpu),
-            entry_point=_entry_point(task),
+            entry_point=f"def kernel({parameter_list(task)}):",
             domain=describe_domain(task),
             timed=describe_calls(task, timed),
         )
@@ -117,13 +117,3 @@ def _target(language: str, arch: str | None, gpu: str | None) -> str:
     if arch not in known:
         raise UsageError(f"unknown {language} arch {arch!r}; choose from {', '.join(known)}")
     return f"an {TARGETS[arch].name} GPU ({arch})"
-
-
-def _entry_point(task: Task) -> str:
-    parts: list[str] = []
-    for parameter in task.parameters:
-        if parameter.keyword_only and "*" not in parts:
-            parts.append("*")
-        name = parameter.name + "_" * keyword.iskeyword(parameter.name)
-        parts.append(name if parameter.default is None else f"{name}={parameter.default}")
-    return f"def kernel({', '.join(parts)}):"

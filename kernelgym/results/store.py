@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from kernelgym.errors import InfrastructureError, UsageError
 from kernelgym.results.attempt import AttemptKey
-from kernelgym.results.lines import read_lines
+from kernelgym.results.lines import drop_torn_line, read_lines
 from kernelgym.results.read import ERRORS_FILE, RECORDS_FILE, RUN_FILE, read_run_file
 from kernelgym.schema.record import Record
 from kernelgym.schema.reply import SavedReply
@@ -101,10 +101,7 @@ class RunStore:
     def resume(self) -> None:
         """Drops any half line that a killed run left, so that the next line does not join it."""
         for kind, file in self._files.items():
-            end = max((line.end for line in read_lines(self.folder / _FILES[kind], kind)), default=0)
-            file.truncate(end)
-            if end and os.pread(file.fileno(), 1, end - 1) != b"\n":
-                file.write(b"\n")
+            drop_torn_line(file, kind)
 
     def append(self, entry: SavedReply | Record | AttemptError) -> None:
         file = self._files[type(entry)]

@@ -27,6 +27,10 @@ class RunSettings(Frozen):
     timeout_s: float | None = None
     effort: Effort = "thorough"
     compile_baseline: bool = False
+    memory_gb: float | None = None
+    entry: str = "kernel"
+    dtypes: tuple[str, ...] = ()
+    """If set, the run is narrowed to the cases in these."""
     prompts_hash: str | None = None
     """Of the prompts as rendered; None for a model that reads none."""
     replies_from: str | None = None

@@ -236,6 +236,14 @@ def test_a_task_that_torch_lacks_is_left_out(run, provider, warm_judge, tmp_path
     assert [seen.task for seen in provider.seen] == [RELU]
 
 
+def test_a_narrowed_run_asks_for_less_and_is_not_taken_for_a_whole_one(run, provider):
+    for out, flags in [("whole", []), ("narrow", ["--dtype", "float16"])]:
+        assert run("--generate-only", "--tasks", "relu", *flags, out=out).status == 0
+    assert "- dtype: float16\n" in provider.seen[1].messages[0]["content"]
+    whole, narrow = (json.loads(Path(out, "run.json").read_text()) for out in ("whole", "narrow"))
+    assert narrow["settings"]["dtypes"] == ["float16"] and narrow["tasks"] != whole["tasks"]
+
+
 def test_a_dry_run_counts_requests_and_touches_nothing(run, provider):
     ran = run("--dry-run", "--samples", 3, "--turns", 2)
     assert (ran.status, provider.seen, list(Path().iterdir())) == (0, [], [])
@@ -270,9 +278,12 @@ def test_generating_needs_no_torch(tmp_path, lines):
         (["--base-url", "user:secret@127.0.0.1"], "must be an http or https URL"),
         (["--samples", 0], "--samples must be above 0"),
         (["--concurrency", 0], "--concurrency must be above 0"),
-        (["--timeout", "nan"], "--timeout must be above 0"),
+        (["--timeout", "nan"], "bad timeout"),
         (["--temperature", -1], "--temperature must be"),
         (["--reasoning-effort", "hihg"], "low, medium, high"),
+        (["--dtype", "fp16"], "float16"),
+        (["--dtype", "float8_e5m2"], "has a case in float8_e5m2"),
+        (["--entry", "forward"], "--entry is for files"),
         (["--arch", "sm_9"], "sm_90"),
         (["--prompts", "nowhere"], "not a folder"),
         (["--turns", 2], "more than one turn"),

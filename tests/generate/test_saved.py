@@ -84,6 +84,14 @@ def test_a_folder_of_kernels_is_scored_and_an_edit_is_not_passed_over(cli, warm_
     assert "replies_from was" in cli(*flags).err
 
 
+def test_another_entry_point_and_one_dtype_reach_the_judge(cli, relu, lines):
+    write({"relu.py": relu["right"].replace("def kernel(", "def forward(")})
+    flags = ["--suite", "smoke", "--tasks", "relu", "--sandbox", "local", "--workers", 1, "--out", "run"]
+    assert cli("eval", "--model", "dir:saved", "--entry", "forward", "--dtype", "float32", *flags).status == 0
+    [record] = lines("run/records.jsonl")
+    assert (record["verdict"], record["narrowed_to"]) == ("correct", ["float32"])
+
+
 def test_layouts_orders_and_encodings(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     write(
