@@ -1,0 +1,48 @@
+"""Runs `kernelgym eval --ray` on a two-node cluster and kills a node. Started in a new network namespace."""
+
+import fcntl
+import socket
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+SIOCSIFFLAGS, UP_AND_LOOPBACK = 0x8914, 0x1 | 0x8
+
+
+def main(out):
+    # Ray listens on outward addresses and probes for clouds, so it may see nothing but loopback.
+    links = [line.split(":")[0].strip() for line in Path("/proc/self/net/dev").read_text().splitlines()[2:]]
+    assert not Path("/proc/self/net/route").read_text().splitlines()[1:], f"not a fresh namespace: {links}"
+    with socket.socket() as control:
+        fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", UP_AND_LOOPBACK))
+
+    import ray
+    from ray.cluster_utils import Cluster
+
+    small = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
+    cluster = Cluster(initialize_head=True, head_node_args={**small, "include_dashboard": False})
+    try:
+        second = cluster.add_node(**small)
+        ray.init(address=cluster.address, logging_level="ERROR")
+        cluster.wait_for_nodes()
+        command = [sys.executable, "-m", "kernelgym", "eval", "--model", "baseline", "--suite", "smoke"]
+        with subprocess.Popen(
+            [*command, "--sandbox", "local", "--ray", cluster.address, "--out", out]
+        ) as run:
+            records = Path(out, "records.jsonl")
+            while run.poll() is None and not (records.exists() and records.read_text().count("\n") >= 3):
+                time.sleep(0.05)
+            assert run.poll() is None and not ray.available_resources().get("CPU"), (
+                "both nodes should be at work"
+            )
+            cluster.remove_node(second, allow_graceful=False)
+        return run.returncode
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

@@ -1,0 +1,53 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelgym import Result, Reward, UsageError, Verdict
+from kernelgym.schema.measurement import Estimate, Measurement
+
+
+def result(verdict="correct", speedup=None, low=None, energy_ratio=None):
+    measurement = speedup and Measurement(
+        effort="quick",
+        method=1,
+        speedup=Estimate(value=speedup, low=low or speedup, high=speedup),
+        energy_ratio=energy_ratio and Estimate(value=energy_ratio, low=energy_ratio, high=energy_ratio),
+        cases=(),
+    )
+    return Result(
+        task="t", verdict=verdict, feedback="", device="cpu", sandbox="local", measurement=measurement
+    )
+
+
+@pytest.mark.parametrize("verdict", sorted(set(Verdict) - {Verdict.CORRECT, Verdict.NEEDS_GPU}))
+def test_failing_earns_nothing(verdict):
+    assert Reward()(result(verdict)) == 0
+
+
+def test_worked_examples():
+    assert Reward()(result(speedup=1)) == 0.75
+    assert Reward()(result(speedup=3)) == 0.875
+    assert Reward(energy_weight=0.5)(result(speedup=1, energy_ratio=3)) == 0.8125
+    assert Reward()(result(speedup=3, low=1)) == 0.75, "a noisy timing earns only what is certain"
+
+
+@given(st.floats(1e-9, 1e9), st.floats(1e-9, 1e9), st.floats(0.01, 1))
+def test_correct_beats_wrong_and_the_bonus_is_bounded_and_rising(one, other, base):
+    slower, faster = (Reward(base=base)(result(speedup=speedup)) for speedup in sorted((one, other)))
+    assert 0 < base <= slower <= faster + 1e-12 <= 1 + 1e-9
+
+
+def test_an_unmeasured_reward_says_so():
+    assert (Reward()(result()), Reward().basis(result())) == (0.5, "correctness")
+    assert Reward(energy_weight=1).basis(result(speedup=2)) == "speed"
+
+
+def test_needs_gpu():
+    assert Reward()(result("needs_gpu")) is None
+    assert Reward(needs_gpu=0.1)(result("needs_gpu")) == 0.1
+
+
+@pytest.mark.parametrize("options", [{"base": 0}, {"base": float("nan")}, {"energy_weight": 2}])
+def test_bad_settings(options):
+    with pytest.raises(UsageError):
+        Reward(**options)

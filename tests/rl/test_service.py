@@ -1,0 +1,146 @@
+"""A real `kernelgym serve` on loopback."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import pytest
+
+from kernelgym import Gym, InfrastructureError, UsageError
+
+pytest.importorskip("fastapi")
+
+TOKEN = "a-token-for-this-test"
+SERVE = [sys.executable, "-m", "kernelgym", "serve", "--port", "0", "--sandbox", "local", "--device", "cpu"]
+
+
+class Server:
+    def __init__(self, process, token):
+        self.process, self._token = process, token
+        line = next(line for line in process.stderr if line.startswith("Serving on"))
+        self.url = line.split()[-1]
+        self.port = int(self.url.rpartition(":")[2])
+
+    def ask(self, path, body=None, **headers):
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self._token}", **headers}
+        body = json.dumps(body) if isinstance(body, dict) else body
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)) as connection:
+            connection.request("GET" if body is None else "POST", path, body, headers)
+            response = connection.getresponse()
+            response.text = response.read().decode()
+            return response
+
+    def wait_until_pending(self, count):
+        deadline = time.monotonic() + 60
+        while f"kernelgym_pending {count}.0" not in self.ask("/metrics").text:
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+
+
+@contextmanager
+def serving(token):
+    command = [*SERVE, "--workers", "1", "--queue-size", "3"]
+    environment = os.environ | {"KERNELGYM_TOKEN": token}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield Server(process, token)
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serving(TOKEN) as running:
+        yield running
+
+
+def sleeper(seconds):
+    return {"task": "relu", "reply": f"import time\ndef kernel(self):\n    time.sleep({seconds})\n"}
+
+
+def test_the_client_is_a_gym_and_waits_out_a_full_queue(server, right, wrong):
+    with Gym(url=server.url, token=TOKEN) as gym:
+        replies = [right, *(f"{wrong}# {n}" for n in range(4)), "no idea", "x " * 3_000_000]
+        assert gym.reward_batch("relu", replies) == [0.5, 0, 0, 0, 0, 0, 0]
+        assert (gym.sandbox, gym.device, gym.workers) == ("local", "cpu", 1)
+        with pytest.raises(UsageError, match=r"aten\.relu\.default"):
+            gym.score("aten.rleu.default", right)
+
+
+def test_the_client_imports_no_torch(server):
+    program = f"import sys, kernelgym; kernelgym.Gym(url={server.url!r}, token={TOKEN!r}).start(); print(*sys.modules)"
+    assert "torch" not in subprocess.check_output([sys.executable, "-c", program], text=True).split()
+
+
+def test_a_retried_request_is_not_judged_twice(server, wrong):
+    body = {"items": [{"task": "relu", "reply": wrong}, {"task": "relu", "reply": "def kernel(:"}]}
+    first, again = (json.loads(server.ask("/v1/rewards", body).text)["items"] for _ in range(2))
+    assert [item["result"]["verdict"] for item in first] == ["incorrect", "compile_error"]
+    assert first[0]["result"]["seed"] == again[0]["result"]["seed"]
+    assert (first[0]["reward"], first[0]["basis"]) == (0, "failure")
+    assert re.search(r'kernelgym_verdicts_total\{verdict="incorrect"\} [1-9]', server.ask("/metrics").text)
+
+
+def test_a_full_queue_answers_429_to_its_client_alone(server):
+    with ThreadPoolExecutor() as threads:
+        flood = threads.submit(server.ask, "/v1/rewards?client=flood", {"items": [sleeper(3)] * 3})
+        server.wait_until_pending(3)
+        refused = server.ask("/v1/reward?client=flood", sleeper(0))
+        assert (refused.status, refused.getheader("Retry-After")) == (429, "2")
+        assert server.ask("/v1/reward?client=other", sleeper(0)).status == 200
+        assert flood.result().status == 200
+
+
+def test_the_token_guards_all_but_health_and_docs(server):
+    assert server.ask("/v1/reward", sleeper(0), Authorization="Bearer wrong").status == 401
+    assert server.ask("/metrics", Authorization="").status == 401
+    assert server.ask("/health", Authorization="").status == 200
+    assert "/v1/rewards" in json.loads(server.ask("/openapi.json", Authorization="").text)["paths"]
+    with Gym(url=server.url, token="wrong") as gym, pytest.raises(UsageError, match="401"):
+        gym.start()
+
+
+def test_bad_bodies(server):
+    assert server.ask("/v1/reward", "", **{"Content-Length": str(1 << 30)}).status == 413
+    assert server.ask("/v1/reward", (b" " * (1 << 20) for _ in range(33))).status == 413
+    assert server.ask("/v1/rewards", {"items": [sleeper(0)] * 4}).status == 413
+    assert server.ask("/v1/reward", "{").status == 422
+    missing = server.ask("/v1/reward", {"task": "relu"})
+    assert (missing.status, "reply" in missing.text) == (422, True)
+
+
+def test_without_a_token_web_pages_are_refused_and_shutdown_drains():
+    with serving("") as server, ThreadPoolExecutor() as threads:
+        assert server.ask("/v1/reward", sleeper(0), Origin="https://page.example").status == 403
+        assert server.ask("/v1/reward", sleeper(0), Host="rebound.example").status == 403
+        slow = threads.submit(server.ask, "/v1/reward", sleeper(2))
+        server.wait_until_pending(1)
+        server.process.send_signal(signal.SIGTERM)
+        assert json.loads(slow.result().text)["result"]["verdict"] == "incorrect"
+        assert server.process.wait(60) == 0
+
+
+def test_another_address_demands_a_token():
+    environment = os.environ | {"KERNELGYM_TOKEN": ""}
+    done = subprocess.run(
+        [*SERVE, "--host", "0.0.0.0"], env=environment, capture_output=True, text=True, timeout=60
+    )
+    assert (done.returncode, "KERNELGYM_TOKEN" in done.stderr) == (2, True)
+
+
+def test_an_unreachable_service_is_never_a_reward(right):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with (
+            Gym(url=f"http://127.0.0.1:{silent.getsockname()[1]}") as gym,
+            pytest.raises(InfrastructureError),
+        ):
+            gym.reward("relu", right)
