@@ -82,11 +82,11 @@ class Attempt:
             attempt.output_tokens = record.generation.output_tokens
         if correct:
             measured = record.measurement
-            attempt.speedup = _interval("speedup", record.speedup, measured and measured.speedup)
-            attempt.energy_j = _interval("energy_j", record.energy_j, measured and measured.energy_j)
+            attempt.speedup = _interval("speedup", record.speedup, measured.speedup if measured else None)
+            attempt.energy_j = _interval("energy_j", record.energy_j, measured.energy_j if measured else None)
             if measured:
                 ratio = measured.energy_ratio
-                attempt.energy_ratio = _interval("energy_ratio", ratio and ratio.value, ratio)
+                attempt.energy_ratio = _interval("energy_ratio", ratio.value if ratio else None, ratio)
                 attempt.edp_js = _positive("edp_js", measured.edp_js)
                 attempt.method = measured.method
                 attempt.sensor = next((sys.intern(c.energy.sensor) for c in measured.cases if c.energy), None)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ class GeometricMean(NamedTuple):
     """How many tasks have the figure."""
 
 
+@cache
 def pass_at_k(samples: int, passing: int, k: int) -> float:
     """The chance that k of the samples, drawn without replacement, include a passing one."""
     return 1 - math.comb(samples - passing, k) / math.comb(samples, k)

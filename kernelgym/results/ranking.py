@@ -54,8 +54,8 @@ def rank_candidates(attempts: Iterable[Attempt], by: RankBy = "speedup") -> list
 
 def representative(attempts: Sequence[Attempt], by: RankBy = "speedup") -> Attempt:
     """The best of a task's candidates, or the first that failed in the commonest way."""
-    if ranked := rank_candidates(attempts, by):
-        return ranked[0].attempt
+    if passed := [attempt for attempt in attempts if attempt.passed]:
+        return passed[0] if len(passed) == 1 else rank_candidates(passed, by)[0].attempt
     commonest = Counter(attempt.outcome for attempt in attempts).most_common(1)[0][0]
     return next(attempt for attempt in attempts if attempt.outcome == commonest)
 

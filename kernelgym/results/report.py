@@ -67,7 +67,7 @@ def _with_last(figure: Callable[[Metrics], object], new: Metrics, comparison: Co
     return f"{figure(new)} (last: {figure(comparison.old)})" if comparison else str(figure(new))
 
 
-def _summary(sides: list[tuple[Metrics, Comparison | None]]) -> str:
+def _summary(sides: Sequence[tuple[Metrics, Comparison | None]]) -> str:
     rows = []
     for new, comparison in sides:
         passed = _with_last(lambda metrics: len(metrics.passed_tasks), new, comparison)

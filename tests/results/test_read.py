@@ -29,6 +29,7 @@ def test_a_last_line_torn_at_any_byte_is_skipped_with_a_warning(folder, caplog):
     path = folder / "records.jsonl"
     last, first, *_ = path.read_bytes().splitlines(keepends=True)
     for torn in [*(last[:length] for length in range(1, len(last) - 1)), last[:40] + b"\n", b"\0" * 512]:
+        path.unlink()  # Overwriting makes ext4 wait for the disk.
         path.write_bytes(first + torn)
         caplog.clear()
         assert list(read_run(folder).attempts) == [("b", 0, 0)]

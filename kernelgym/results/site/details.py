@@ -51,11 +51,11 @@ class DetailWriter:
             for attempt, line in zip(attempts, run.record_lines(attempts), strict=True):
                 rows[attempt] = {"entry": entry, "record": self._add_record(line), **_summary(attempt)}
 
-        metered = any(attempt.energy_j for attempt in rows)
+        orders: tuple[RankBy, ...] = get_args(RankBy) if any(a.energy_j for a in rows) else ("speedup",)
         positions = {attempt: position for position, attempt in enumerate(rows)}
         rankings = {
             by: [(positions[r.attempt], r.rank, r.tied, r.pareto) for r in rank_candidates(rows, by)]
-            for by in (get_args(RankBy) if metered else ["speedup"])
+            for by in orders
         }
         replay = [replay_command(run.run.settings, task) for run in runs]
         content = {"candidates": list(rows.values()), "rankings": rankings, "replay": replay}

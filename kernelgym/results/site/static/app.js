@@ -39,15 +39,23 @@ function found(thing, what) {
 }
 
 async function render(place) {
-  const board = found(site.boards.find((each) => each.id === (place.get("board") ?? each.id)), "board");
+  const board = found(
+    site.boards.find((each) => each.id === (place.get("board") ?? each.id)),
+    "board",
+  );
   if (!place.has("task")) return boardPage(site, board);
 
-  const task = found(board.tasks.find((each) => each.id === place.get("task")), "task");
+  const task = found(
+    board.tasks.find((each) => each.id === place.get("task")),
+    "task",
+  );
   const details = await load(`task-${board.id}-${board.tasks.indexOf(task)}`);
   if (!place.has("run")) return taskPage(site, board, task, details);
 
   const isNamed = (candidate) =>
-    Object.entries(placeOf(board, task, candidate)).every(([name, value]) => place.get(name) === String(value));
+    Object.entries(placeOf(board, task, candidate)).every(
+      ([name, value]) => place.get(name) === String(value),
+    );
   const candidate = found(details.candidates.find(isNamed), "candidate");
   const [chunk, position] = candidate.record;
   const record = (await load(`records-${chunk}`))[position];
@@ -62,7 +70,10 @@ async function navigate() {
     view ??= { node: el("div", {}, await render(place)), scroll: 0 };
     keep(visited, fragment, view);
   } catch (error) {
-    view = { node: fill(notice(error.message, " ", link({}, "Go to the first board.")), { role: "alert" }, []), scroll: 0 };
+    view = {
+      node: fill(notice(error.message, " ", link({}, "Go to the first board.")), { role: "alert" }, []),
+      scroll: 0,
+    };
   }
   if (fragment !== location.hash.slice(1)) return;
   if (current) {
@@ -77,7 +88,9 @@ async function navigate() {
 
 function switchTheme() {
   const style = document.documentElement.style;
-  const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const dark = style.colorScheme
+    ? style.colorScheme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   style.colorScheme = dark ? "light" : "dark";
 }
 

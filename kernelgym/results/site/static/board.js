@@ -2,8 +2,19 @@
 
 const MAX_DOTS = 3000;
 const OUTCOME_ORDER = [
-  "correct", "incorrect", "cheated", "compile_error", "runtime_error", "timeout", "crashed", "out_of_memory",
-  "no_code", "needs_gpu", "revoked", "infrastructure_error", "not_run",
+  "correct",
+  "incorrect",
+  "cheated",
+  "compile_error",
+  "runtime_error",
+  "timeout",
+  "crashed",
+  "out_of_memory",
+  "no_code",
+  "needs_gpu",
+  "revoked",
+  "infrastructure_error",
+  "not_run",
 ];
 
 function boardPage(site, board) {
@@ -15,14 +26,32 @@ function boardPage(site, board) {
     boardFacts(board),
     apartNotice(site, board),
     card("Ranking", rankingRule(board), rankingTable(board), el("ul", { class: "notes" }, notes)),
-    el("div", { class: "grid" }, fastCurves(board), speedAndEnergy(board), passAtK(board), passByTurn(board), verdicts(board)),
+    el(
+      "div",
+      { class: "grid" },
+      fastCurves(board),
+      speedAndEnergy(board),
+      passAtK(board),
+      passByTurn(board),
+      verdicts(board),
+    ),
     familyMap(board),
     failedKinds(board),
-    card("Tasks", "Each run's best candidate, or its commonest failure. Open a task for all of them.", taskTable(board)),
+    card(
+      "Tasks",
+      "Each run's best candidate, or its commonest failure. Open a task for all of them.",
+      taskTable(board),
+    ),
     revocations(board),
     runDetails(board),
     others.map((other) =>
-      card(link({ board: other.id }, other.title), null, boardFacts(other), apartNotice(site, other), rankingTable(other)),
+      card(
+        link({ board: other.id }, other.title),
+        null,
+        boardFacts(other),
+        apartNotice(site, other),
+        rankingTable(other),
+      ),
     ),
   ];
 }
@@ -43,23 +72,42 @@ function boardFacts(board) {
 
 function apartNotice(site, board) {
   const reasons = board.apart_because.join("; ");
-  return reasons ? notice(el("b", {}, "Not ranked with the first board"), ` (${site.boards[0].title}): ${reasons}.`) : null;
+  return reasons
+    ? notice(el("b", {}, "Not ranked with the first board"), ` (${site.boards[0].title}): ${reasons}.`)
+    : null;
 }
 
 function rankingRule(board) {
-  const by = board.curve_p ? "fast_1 (correct and faster than eager), then pass@1" : "pass@1, the share of all tasks correct";
+  const by = board.curve_p
+    ? "fast_1 (correct and faster than eager), then pass@1"
+    : "pass@1, the share of all tasks correct";
   const front = board.entries.some((entry) => entry.pareto) ? " ◆ marks the Pareto front." : "";
   return `By ${by}. Runs that cannot be told apart share a rank (=).${front}`;
 }
 
 const indexed = (board) => board.entries.map((entry, index) => ({ ...entry, index }));
-const runColumn = (board) => ({ ...textColumn("Model", (row) => row.label, (row) => runName(board, row.index)), class: "text name" });
+const runColumn = (board) => ({
+  ...textColumn(
+    "Model",
+    (row) => row.label,
+    (row) => runName(board, row.index),
+  ),
+  class: "text name",
+});
 
 function rateColumn(name, figure) {
   const cell = (row) => {
     const { value, low, high } = figure(row);
-    const bar = el("span", { class: `bar ${seriesClass(row.index)}`, "--value": value, "--low": low, "--high": high });
-    return [el("span", { class: "rate" }, el("b", {}, percent(value)), bar), under(range(figure(row), percent))];
+    const bar = el("span", {
+      class: `bar ${seriesClass(row.index)}`,
+      "--value": value,
+      "--low": low,
+      "--high": high,
+    });
+    return [
+      el("span", { class: "rate" }, el("b", {}, percent(value)), bar),
+      under(range(figure(row), percent)),
+    ];
   };
   return { name, value: (row) => figure(row).value, cell, class: "text" };
 }
@@ -73,7 +121,9 @@ function meanColumn(name, figure, title) {
 }
 
 function statusBadges(entry) {
-  const flagged = ["infrastructure_error", "not_run", "needs_gpu", "revoked"].filter((name) => entry.outcomes[name]);
+  const flagged = ["infrastructure_error", "not_run", "needs_gpu", "revoked"].filter(
+    (name) => entry.outcomes[name],
+  );
   return el(
     "div",
     { class: "badges" },
@@ -91,22 +141,41 @@ function rankingTable(board) {
     value: (row) => byK(row)[row.samples].value,
     cell: (row) => [percent(byK(row)[row.samples].value), under(`k = ${row.samples}`)],
   });
-  const tokens = (row) => (row.input_tokens ?? row.output_tokens) == null ? null : (row.input_tokens ?? 0) + (row.output_tokens ?? 0);
+  const tokens = (row) =>
+    (row.input_tokens ?? row.output_tokens) == null
+      ? null
+      : (row.input_tokens ?? 0) + (row.output_tokens ?? 0);
   const columns = [
-    { name: "#", value: (row) => row.rank, cell: (row) => rank(row.rank, row.tied, row.pareto), ascending: true, class: "rank" },
+    {
+      name: "#",
+      value: (row) => row.rank,
+      cell: (row) => rank(row.rank, row.tied, row.pareto),
+      ascending: true,
+      class: "rank",
+    },
     { ...runColumn(board), cell: (row) => [el("b", {}, runName(board, row.index)), statusBadges(row)] },
     board.curve_p && rateColumn("fast_1", (row) => row.fast_p_at_k[1][1]),
     rateColumn("pass@1", (row) => row.pass_at_k[1]),
     sampled && board.curve_p && atSamples("fast_1@k", (row) => row.fast_p_at_k[1]),
     sampled && atSamples("pass@k", (row) => row.pass_at_k),
-    ifAny(rows, meanColumn("Speedup", (row) => row.speedup, "Geometric mean over the tasks that have one")),
-    ifAny(rows, meanColumn("Energy ratio", (row) => row.energy_ratio, "Eager's energy over the kernel's")),
+    ifAny(
+      rows,
+      meanColumn("Speedup", (row) => row.speedup, "Geometric mean over the tasks that have one"),
+    ),
+    ifAny(
+      rows,
+      meanColumn("Energy ratio", (row) => row.energy_ratio, "Eager's energy over the kernel's"),
+    ),
     numberColumn("Cheated", (row) => row.cheated.value, percent),
     numberColumn("Samples", (row) => row.samples),
     numberColumn("Turns", (row) => row.turns),
     ifAny(rows, numberColumn("Tokens", tokens, compact)),
   ];
-  return fill(dataTable({ columns, rows, search: (row) => `${row.label} ${row.run}` }), { class: "ranking" }, []);
+  return fill(
+    dataTable({ columns, rows, search: (row) => `${row.label} ${row.run}` }),
+    { class: "ranking" },
+    [],
+  );
 }
 
 function fastCurves(board) {
@@ -118,15 +187,27 @@ function fastCurves(board) {
 }
 
 function speedAndEnergy(board) {
-  const point = (x, y, index, title) => ({ x, y, class: seriesClass(index), title: `${title}: ${times(x)} speed, ${times(y)} energy ratio` });
+  const point = (x, y, index, title) => ({
+    x,
+    y,
+    class: seriesClass(index),
+    title: `${title}: ${times(x)} speed, ${times(y)} energy ratio`,
+  });
   const means = indexed(board)
     .filter((row) => row.speedup && row.energy_ratio)
-    .map((row) => ({ ...point(row.speedup.value, row.energy_ratio.value, row.index, row.label), pareto: row.pareto }));
+    .map((row) => ({
+      ...point(row.speedup.value, row.energy_ratio.value, row.index, row.label),
+      pareto: row.pareto,
+    }));
   if (!means.length) return null;
   const tasks = board.tasks.flatMap((task) =>
     task.cells.flatMap((cell, index) =>
       cell.speedup && cell.energy_ratio
-        ? { ...point(cell.speedup, cell.energy_ratio, index, task.id), faint: true, place: { board: board.id, task: task.id } }
+        ? {
+            ...point(cell.speedup, cell.energy_ratio, index, task.id),
+            faint: true,
+            place: { board: board.id, task: task.id },
+          }
         : [],
     ),
   );
@@ -139,9 +220,14 @@ function speedAndEnergy(board) {
 function passAtK(board) {
   const most = extent(board.entries.map((entry) => entry.samples))[1];
   if (most === 1) return null;
-  const xAxis = most > 16 ? logAxis("k", [1, most], integer) : linearAxis("k", [1, most], integer, { whole: true });
+  const xAxis =
+    most > 16 ? logAxis("k", [1, most], integer) : linearAxis("k", [1, most], integer, { whole: true });
   const points = (entry) => Object.entries(entry.pass_at_k).map(([k, rate]) => [Number(k), rate.value]);
-  return card("pass@k", "The chance that one of k samples is correct.", runLines(board, xAxis, "pass@k", points, { dots: true }));
+  return card(
+    "pass@k",
+    "The chance that one of k samples is correct.",
+    runLines(board, xAxis, "pass@k", points, { dots: true }),
+  );
 }
 
 function passByTurn(board) {
@@ -149,14 +235,19 @@ function passByTurn(board) {
   if (most === 1) return null;
   const xAxis = linearAxis("turns allowed", [1, most], integer, { whole: true });
   const points = (entry) => entry.pass_by_turn.map((share, turn) => [turn + 1, share]);
-  return card("Pass rate by turn", "pass@1, had the run stopped there.", runLines(board, xAxis, "pass@1", points, { dots: true }));
+  return card(
+    "Pass rate by turn",
+    "pass@1, had the run stopped there.",
+    runLines(board, xAxis, "pass@1", points, { dots: true }),
+  );
 }
 
 function verdicts(board) {
   const stack = (entry, index) => {
     const outcomes = OUTCOME_ORDER.filter((name) => entry.outcomes[name]);
     const spell = (name) => `${integer(entry.outcomes[name])} ${words(name)}`;
-    const part = (name) => el("span", { class: `o-${name}`, "--share": entry.outcomes[name], title: spell(name) });
+    const part = (name) =>
+      el("span", { class: `o-${name}`, "--share": entry.outcomes[name], title: spell(name) });
     return el(
       "div",
       { class: "verdicts" },
@@ -165,7 +256,15 @@ function verdicts(board) {
       legend(outcomes.map((name) => [swatch(`o-${name}`), spell(name)])),
     );
   };
-  return card("Verdicts", "How every attempt ended.", el("div", board.entries.length > SERIES_COLOURS ? { class: "tall", tabindex: 0 } : {}, board.entries.map(stack)));
+  return card(
+    "Verdicts",
+    "How every attempt ended.",
+    el(
+      "div",
+      board.entries.length > SERIES_COLOURS ? { class: "tall", tabindex: 0 } : {},
+      board.entries.map(stack),
+    ),
+  );
 }
 
 function heatColumn(name, value, spell, heat, tone) {
@@ -178,7 +277,13 @@ function familyMap(board) {
   for (const { family } of board.tasks) sizes.set(family, (sizes.get(family) ?? 0) + 1);
   const columns = [...sizes.keys()].sort().map((family) => {
     const share = (row) => row.pass_by_family[family] ?? 0;
-    return heatColumn([words(family), under(counted(sizes.get(family), "task"))], share, percent, share, "good");
+    return heatColumn(
+      [words(family), under(counted(sizes.get(family), "task"))],
+      share,
+      percent,
+      share,
+      "good",
+    );
   });
   const table = dataTable({ columns: [runColumn(board), ...columns], rows: indexed(board) });
   return card("Op families", "pass@1 in each family.", table);
@@ -187,16 +292,23 @@ function familyMap(board) {
 function failedKinds(board) {
   const totals = new Map();
   for (const entry of board.entries) {
-    for (const [kind, failures] of Object.entries(entry.failed_kinds)) totals.set(kind, (totals.get(kind) ?? 0) + failures);
+    for (const [kind, failures] of Object.entries(entry.failed_kinds))
+      totals.set(kind, (totals.get(kind) ?? 0) + failures);
   }
   if (!totals.size) return null;
-  const columns = [...totals].sort((a, b) => b[1] - a[1]).map(([kind]) => {
-    const failures = (row) => (Object.hasOwn(row.failed_kinds, kind) ? row.failed_kinds[kind] : 0);
-    const heat = (row) => failures(row) / Math.max(1, ...Object.values(row.failed_kinds));
-    return heatColumn(words(kind), failures, integer, heat, "bad");
-  });
+  const columns = [...totals]
+    .sort((a, b) => b[1] - a[1])
+    .map(([kind]) => {
+      const failures = (row) => (Object.hasOwn(row.failed_kinds, kind) ? row.failed_kinds[kind] : 0);
+      const heat = (row) => failures(row) / Math.max(1, ...Object.values(row.failed_kinds));
+      return heatColumn(words(kind), failures, integer, heat, "bad");
+    });
   const table = dataTable({ columns: [runColumn(board), ...columns], rows: indexed(board) });
-  return card("Kinds of case that failed", "Attempts, by the kind of case that ended their evaluation.", table);
+  return card(
+    "Kinds of case that failed",
+    "Attempts, by the kind of case that ended their evaluation.",
+    table,
+  );
 }
 
 function taskTable(board) {
@@ -208,21 +320,30 @@ function taskTable(board) {
     name: el("span", { class: "clip" }, runName(board, index)),
     title: entry.label,
     class: "text",
-    value: (task) => task.cells[index].speedup ?? (task.cells[index].passed ? task.cells[index].passed * 1e-12 : null),
+    value: (task) =>
+      task.cells[index].speedup ?? (task.cells[index].passed ? task.cells[index].passed * 1e-12 : null),
     cell: (task) => {
       const { outcome, passed, speedup } = task.cells[index];
-      const share = passed > 0 && entry.samples > 1 && el("span", { class: "muted" }, ` ${passed}/${entry.samples}`);
+      const share =
+        passed > 0 && entry.samples > 1 && el("span", { class: "muted" }, ` ${passed}/${entry.samples}`);
       return [badge(outcome, speedup && times(speedup)), share];
     },
   });
   const columns = [
-    textColumn("Task", (task) => task.id, (task) => link({ board: board.id, task: task.id }, el("code", {}, task.id))),
+    textColumn(
+      "Task",
+      (task) => task.id,
+      (task) => link({ board: board.id, task: task.id }, el("code", {}, task.id)),
+    ),
     textColumn("Family", (task) => words(task.family)),
     several && numberColumn("Solved by", solvers),
     several && board.curve_p && numberColumn("Best", fastest, times),
     ...board.entries.map(cellColumn),
   ];
-  const results = [["solved", (task) => solvers(task) > 0], ["unsolved", (task) => !solvers(task)]];
+  const results = [
+    ["solved", (task) => solvers(task) > 0],
+    ["unsolved", (task) => !solvers(task)],
+  ];
   if (board.curve_p) results.push(["faster than eager", (task) => fastest(task) > 1]);
   const choices = [
     choiceOf("All families", rows, (task) => task.family),
@@ -234,17 +355,32 @@ function taskTable(board) {
 }
 
 function revocations(board) {
-  const rows = indexed(board).flatMap(({ revoked, index, label, run }) => revoked.map((each) => ({ ...each, index, label, run })));
+  const rows = indexed(board).flatMap(({ revoked, index, label, run }) =>
+    revoked.map((each) => ({ ...each, index, label, run })),
+  );
   if (!rows.length) return null;
-  const open = ({ task, run, sample, turn }) =>
-    [link({ board: board.id, task, run, sample, turn }, el("code", {}, task)), under(`sample ${sample}, turn ${turn}`)];
-  const columns = [runColumn(board), textColumn("Result", (row) => row.task, open), { ...textColumn("Reason", (row) => row.reason), class: "text prose" }];
-  return card("Revoked results", "These count as not passed. Their records are kept.", dataTable({ columns, rows }));
+  const open = ({ task, run, sample, turn }) => [
+    link({ board: board.id, task, run, sample, turn }, el("code", {}, task)),
+    under(`sample ${sample}, turn ${turn}`),
+  ];
+  const columns = [
+    runColumn(board),
+    textColumn("Result", (row) => row.task, open),
+    { ...textColumn("Reason", (row) => row.reason), class: "text prose" },
+  ];
+  return card(
+    "Revoked results",
+    "These count as not passed. Their records are kept.",
+    dataTable({ columns, rows }),
+  );
 }
 
 function runDetails(board) {
   const details = (entry, index) => {
-    const tokens = [["input tokens", entry.input_tokens], ["output tokens", entry.output_tokens]];
+    const tokens = [
+      ["input tokens", entry.input_tokens],
+      ["output tokens", entry.output_tokens],
+    ];
     const pairs = [
       ["run", entry.run],
       ["started", entry.started],

@@ -10,8 +10,18 @@ function candidatePage(site, board, task, candidate, record, replay) {
   const revoked = candidate.outcome === "revoked";
   const summary = [
     ["Speedup", measurement ? estimate(measurement.speedup, times) : record.speedup && times(record.speedup)],
-    ["Energy per call", measurement?.energy_j ? estimate(measurement.energy_j, joules) : record.energy_j && joules(record.energy_j)],
+    [
+      "Energy per call",
+      measurement?.energy_j
+        ? estimate(measurement.energy_j, joules)
+        : record.energy_j && joules(record.energy_j),
+    ],
     ["Energy ratio", measurement?.energy_ratio && estimate(measurement.energy_ratio, times)],
+    [
+      "Over torch.compile",
+      measurement?.speedup_over_compiled && estimate(measurement.speedup_over_compiled, times),
+    ],
+    ["No torch.compile time", measurement?.no_compiled_reason],
     ["Not measured", record.verdict === "correct" ? record.unmeasured : null],
     ["Failed on", record.failed_kind && words(record.failed_kind)],
     ["Calls passed", record.cases_passed || null],
@@ -25,14 +35,32 @@ function candidatePage(site, board, task, candidate, record, replay) {
   return [
     breadcrumbs(board, task),
     el("h1", {}, board.entries[candidate.entry].label),
-    facts([badge(candidate.outcome), `sample ${candidate.sample}`, `turn ${candidate.turn}`, record.device_name || record.device]),
-    revoked && notice(el("b", {}, "Revoked: "), candidate.note, ". The record below is as the judge wrote it."),
+    facts([
+      badge(candidate.outcome),
+      `sample ${candidate.sample}`,
+      `turn ${candidate.turn}`,
+      record.device_name || record.device,
+    ]),
+    revoked &&
+      notice(el("b", {}, "Revoked: "), candidate.note, ". The record below is as the judge wrote it."),
     card("Feedback", null, el("pre", { class: "wrapped" }, record.feedback), definitions(summary)),
     cases.length > 0 && card("Timed cases", "Time for one call.", caseTable(cases)),
-    record.source != null && [replayCard(site, candidate, record, replay), card("Source", null, sourceListing(record.source))],
+    record.source != null && [
+      replayCard(site, candidate, record, replay),
+      card("Source", null, sourceListing(record.source)),
+    ],
     el("div", { class: "grid" }, cases.filter((timed) => timed.energy?.trace_csv).map(powerTrace)),
     record.builds?.length > 0 && card("Builds", null, buildTable(record.builds)),
   ];
+}
+
+function describeCase(timed) {
+  const remarks = [
+    timed.source && `shapes from ${timed.source}`,
+    timed.scaled && "scaled down for this device",
+    timed.clock === "judge" && "timed by the judge's clock",
+  ];
+  return [el("code", {}, timed.case), under(remarks.filter(Boolean).join(", "))];
 }
 
 function caseTable(rows) {
@@ -44,15 +72,53 @@ function caseTable(rows) {
     cell: (row) => (own(row) == null ? UNMEASURED : [spell(own(row)), under(`eager ${spell(eager(row))}`)]),
   });
   const columns = [
-    { ...textColumn("Case", (row) => row.case, (row) => el("code", {}, row.case)), class: "text prose" },
+    {
+      ...textColumn("Case", (row) => row.case, describeCase),
+      class: "text prose",
+    },
     estimateColumn("Speedup", (row) => row.speedup, times),
-    beside("Device time", (row) => row.time_s, (row) => row.eager_time_s, seconds),
-    beside("End to end", (row) => row.end_to_end_s, (row) => row.eager_end_to_end_s, seconds),
-    numberColumn("Samples", (row) => row.samples),
-    ifAny(rows, numberColumn("Of roofline", (row) => row.roofline_share, (share) => `${(share * 100).toFixed(1)}%`)),
-    ifAny(rows, beside("Energy", (row) => row.energy?.gross_j.value, (row) => row.energy.eager_gross_j.value, joules)),
-    ifAny(rows, numberColumn("Above idle", (row) => row.energy?.above_idle_j?.value, joules)),
-    ifAny(rows, numberColumn("Busy", (row) => row.energy?.busy_share, percent)),
+    beside(
+      "Device time",
+      (row) => row.time_s,
+      (row) => row.eager_time_s,
+      seconds,
+    ),
+    beside(
+      "End to end",
+      (row) => row.end_to_end_s,
+      (row) => row.eager_end_to_end_s,
+      seconds,
+    ),
+    ifAny(
+      rows,
+      numberColumn("torch.compile", (row) => row.compiled_time_s, seconds),
+    ),
+    numberColumn("Rounds", (row) => row.samples),
+    ifAny(
+      rows,
+      numberColumn(
+        "Of roofline",
+        (row) => row.roofline_share,
+        (share) => `${(share * 100).toFixed(1)}%`,
+      ),
+    ),
+    ifAny(
+      rows,
+      beside(
+        "Energy",
+        (row) => row.energy?.gross_j.value,
+        (row) => row.energy.eager_gross_j.value,
+        joules,
+      ),
+    ),
+    ifAny(
+      rows,
+      numberColumn("Above idle", (row) => row.energy?.above_idle_j?.value, joules),
+    ),
+    ifAny(
+      rows,
+      numberColumn("Busy", (row) => row.energy?.busy_share, percent),
+    ),
     ifAny(rows, { ...textColumn("Flags", flags), class: "text prose" }),
   ];
   return dataTable({ columns, rows });
@@ -60,11 +126,24 @@ function caseTable(rows) {
 
 function buildTable(rows) {
   const columns = [
-    textColumn("Kernel", (row) => row.kernel, (row) => el("code", {}, row.kernel)),
+    textColumn(
+      "Kernel",
+      (row) => row.kernel,
+      (row) => el("code", {}, row.kernel),
+    ),
     textColumn("Target", (row) => row.arch),
-    ifAny(rows, numberColumn("Registers", (row) => row.registers)),
-    ifAny(rows, numberColumn("Shared bytes", (row) => row.shared_bytes)),
-    ifAny(rows, numberColumn("Spilled bytes", (row) => row.spill_bytes)),
+    ifAny(
+      rows,
+      numberColumn("Registers", (row) => row.registers),
+    ),
+    ifAny(
+      rows,
+      numberColumn("Shared bytes", (row) => row.shared_bytes),
+    ),
+    ifAny(
+      rows,
+      numberColumn("Spilled bytes", (row) => row.spill_bytes),
+    ),
     ifAny(rows, { ...textColumn("Error", (row) => row.error), class: "text prose" }),
   ];
   return dataTable({ columns, rows });
@@ -72,7 +151,10 @@ function buildTable(rows) {
 
 // Only `event`, the last column, can hold a comma.
 function parseTrace(csv) {
-  const [header, ...lines] = csv.trim().split(/\r?\n/).map((line) => line.split(","));
+  const [header, ...lines] = csv
+    .trim()
+    .split(/\r?\n/)
+    .map((line) => line.split(","));
   const cell = (cells, name, index) =>
     name === "event" ? cells.slice(index).join(",").replace(/^"|"$/g, "") : parseFloat(cells[index]);
   return lines
@@ -115,7 +197,10 @@ function replayCard(site, candidate, record, replay) {
   const shown = el("pre", { class: "wrapped command" }, command);
   async function onclick({ target }) {
     getSelection().selectAllChildren(shown);
-    const copied = await navigator.clipboard?.writeText(command).then(() => true, () => false);
+    const copied = await navigator.clipboard?.writeText(command).then(
+      () => true,
+      () => false,
+    );
     target.textContent = copied ? "Copied" : "Selected";
   }
   const copy = el("button", { type: "button", onclick }, "Copy command");
@@ -132,7 +217,10 @@ function sourceListing(source) {
     parts.push(text.slice(done, token.index), el("span", { class: kind }, token[0]));
     done = token.index + token[0].length;
   }
-  const numbers = text.split("\n").map((_, index) => index + 1).join("\n");
+  const numbers = text
+    .split("\n")
+    .map((_, index) => index + 1)
+    .join("\n");
   return el(
     "div",
     { class: "listing", tabindex: 0 },

@@ -49,15 +49,23 @@ function chart(xAxis, yAxis, marks, height = 280) {
     const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
     const x = (value) => MARGIN.left + xAxis.share(value) * (right - MARGIN.left);
     const y = (value) => bottom - yAxis.share(value) * (bottom - MARGIN.top);
-    const xTicks = xAxis.ticks(Math.max(4, Math.floor(width / 70))).map((value) => [
-      svg("line", { class: "grid", x1: x(value), x2: x(value), y1: MARGIN.top, y2: bottom }),
-      svg("text", { x: x(value), y: bottom + 16, "text-anchor": "middle" }, xAxis.spell(value)),
-    ]);
-    const yTicks = yAxis.ticks(6).map((value) => [
-      svg("line", { class: "grid", x1: MARGIN.left, x2: right, y1: y(value), y2: y(value) }),
-      svg("text", { x: MARGIN.left - 6, y: y(value) + 4, "text-anchor": "end" }, yAxis.spell(value)),
-    ]);
-    const xTitle = svg("text", { x: (MARGIN.left + right) / 2, y: height - 5, "text-anchor": "middle" }, xAxis.title);
+    const xTicks = xAxis
+      .ticks(Math.max(4, Math.floor(width / 70)))
+      .map((value) => [
+        svg("line", { class: "grid", x1: x(value), x2: x(value), y1: MARGIN.top, y2: bottom }),
+        svg("text", { x: x(value), y: bottom + 16, "text-anchor": "middle" }, xAxis.spell(value)),
+      ]);
+    const yTicks = yAxis
+      .ticks(6)
+      .map((value) => [
+        svg("line", { class: "grid", x1: MARGIN.left, x2: right, y1: y(value), y2: y(value) }),
+        svg("text", { x: MARGIN.left - 6, y: y(value) + 4, "text-anchor": "end" }, yAxis.spell(value)),
+      ]);
+    const xTitle = svg(
+      "text",
+      { x: (MARGIN.left + right) / 2, y: height - 5, "text-anchor": "middle" },
+      xAxis.title,
+    );
     const label = `${yAxis.title} against ${xAxis.title}`;
     const picture = svg("svg", { width, height, role: "group", "aria-label": label }, xTicks, yTicks, xTitle);
     holder.replaceChildren(fill(picture, {}, [marks(x, y, { right, bottom })]));
@@ -71,9 +79,16 @@ function polyline(points, x, y, className, title) {
   return svg("polyline", { class: className, points: pixels }, title && svg("title", {}, title));
 }
 
-const dot = (cx, cy, r, className, title) => svg("circle", { class: className, cx, cy, r }, svg("title", {}, title));
-const upright = (at, bottom, className) => svg("line", { class: className, x1: at, x2: at, y1: MARGIN.top, y2: bottom });
-const legend = (items) => el("ul", { class: "legend" }, items.filter(Boolean).map((item) => el("li", {}, item)));
+const dot = (cx, cy, r, className, title) =>
+  svg("circle", { class: className, cx, cy, r }, svg("title", {}, title));
+const upright = (at, bottom, className) =>
+  svg("line", { class: className, x1: at, x2: at, y1: MARGIN.top, y2: bottom });
+const legend = (items) =>
+  el(
+    "ul",
+    { class: "legend" },
+    items.filter(Boolean).map((item) => el("li", {}, item)),
+  );
 
 function runLegend(board, ...more) {
   const named = board.entries.slice(0, SERIES_COLOURS).map((_, index) => runName(board, index));
@@ -84,12 +99,18 @@ function runLegend(board, ...more) {
 // One line for each run; `pointsOf(entry)` gives [x, share] pairs.
 function runLines(board, xAxis, yTitle, pointsOf, { dots = false, eager = false } = {}) {
   const lines = board.entries.map((entry, index) => ({ entry, index, points: pointsOf(entry) })).reverse();
-  const yAxis = shareAxis(yTitle, lines.flatMap(({ points }) => points.map(([, share]) => share)));
+  const yAxis = shareAxis(
+    yTitle,
+    lines.flatMap(({ points }) => points.map(([, share]) => share)),
+  );
   const marks = (x, y, { bottom }) => [
     eager && upright(x(1), bottom, "reference"),
     lines.map(({ entry, index, points }) => [
       polyline(points, x, y, `line ${seriesClass(index)} ${entry.unfinished ? "dashed" : ""}`, entry.label),
-      dots && points.map(([a, b]) => dot(x(a), y(b), 3.5, `dot ${seriesClass(index)}`, `${entry.label}: ${percent(b)}`)),
+      dots &&
+        points.map(([a, b]) =>
+          dot(x(a), y(b), 3.5, `dot ${seriesClass(index)}`, `${entry.label}: ${percent(b)}`),
+        ),
     ]),
   ];
   return [chart(xAxis, yAxis, marks), runLegend(board)];
@@ -103,11 +124,18 @@ function scatter(points, yTitle, spellY, eagerY) {
   return chart(xAxis, yAxis, (x, y, { right, bottom }) => [
     upright(x(1), bottom, "reference"),
     eagerY && svg("line", { class: "reference", x1: MARGIN.left, x2: right, y1: y(eagerY), y2: y(eagerY) }),
-    polyline(front.map((point) => [point.x, point.y]), x, y, "front"),
+    polyline(
+      front.map((point) => [point.x, point.y]),
+      x,
+      y,
+      "front",
+    ),
     points.map((point) => {
       const className = `dot ${point.class} ${point.faint ? "faint" : ""} ${point.pareto ? "on-front" : ""}`;
       const mark = dot(x(point.x), y(point.y), point.faint ? 2.5 : 6, className, point.title);
-      return point.place ? svg("a", { href: `#${new URLSearchParams(point.place)}`, tabindex: -1 }, mark) : mark;
+      return point.place
+        ? svg("a", { href: `#${new URLSearchParams(point.place)}`, tabindex: -1 }, mark)
+        : mark;
     }),
   ]);
 }

@@ -13,7 +13,9 @@ function dataTable({ columns, rows, search, choices = [], extra }) {
     el(
       "th",
       { scope: "col", class: column.class, title: column.title },
-      column.value ? el("button", { type: "button", onclick: () => sortBy(column) }, column.name) : column.name,
+      column.value
+        ? el("button", { type: "button", onclick: () => sortBy(column) }, column.name)
+        : column.name,
     ),
   );
   let shown = rows;
@@ -45,14 +47,24 @@ function dataTable({ columns, rows, search, choices = [], extra }) {
   function draw(page) {
     const first = page * PAGE_ROWS;
     const last = Math.min(first + PAGE_ROWS, shown.length);
-    const line = (row) => el("tr", {}, columns.map((column) => el("td", { class: column.class }, column.cell(row))));
-    const turn = (name, to, disabled) => el("button", { type: "button", disabled, onclick: () => draw(to) }, name);
+    const line = (row) =>
+      el(
+        "tr",
+        {},
+        columns.map((column) => el("td", { class: column.class }, column.cell(row))),
+      );
+    const turn = (name, to, disabled) =>
+      el("button", { type: "button", disabled, onclick: () => draw(to) }, name);
     body.replaceChildren(...shown.slice(first, last).map(line));
     pager.replaceChildren();
     if (!shown.length) pager.append("Nothing matches.");
     if (shown.length > PAGE_ROWS) {
       const position = `${integer(first + 1)}–${integer(last)} of ${integer(shown.length)}`;
-      pager.append(position, turn("Previous", page - 1, !page), turn("Next", page + 1, last === shown.length));
+      pager.append(
+        position,
+        turn("Previous", page - 1, !page),
+        turn("Next", page + 1, last === shown.length),
+      );
     }
   }
 
@@ -70,7 +82,11 @@ function dataTable({ columns, rows, search, choices = [], extra }) {
       state.tests.set(name, all[event.target.selectedIndex][1]);
       select();
     };
-    return el("select", { "aria-label": name, onchange }, all.map(([label]) => el("option", {}, label)));
+    return el(
+      "select",
+      { "aria-label": name, onchange },
+      all.map(([label]) => el("option", {}, label)),
+    );
   }
 
   draw(0);
@@ -79,7 +95,11 @@ function dataTable({ columns, rows, search, choices = [], extra }) {
     "div",
     {},
     el("div", { class: "controls" }, filters, extra),
-    el("div", { class: "scroll", tabindex: 0 }, el("table", {}, el("thead", {}, el("tr", {}, headers)), body)),
+    el(
+      "div",
+      { class: "scroll", tabindex: 0 },
+      el("table", {}, el("thead", {}, el("tr", {}, headers)), body),
+    ),
     pager,
   );
 }

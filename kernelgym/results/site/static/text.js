@@ -72,12 +72,21 @@ const swatch = (className) => el("i", { class: `swatch ${className}` });
 const runName = (board, index) => [swatch(seriesClass(index)), board.entries[index].label];
 const link = (place, ...children) => el("a", { href: `#${new URLSearchParams(place)}` }, children);
 const notice = (...children) => el("p", { class: "notice" }, children);
-const facts = (items) => el("ul", { class: "facts" }, items.filter(Boolean).map((item) => el("li", {}, item)));
+const facts = (items) =>
+  el(
+    "ul",
+    { class: "facts" },
+    items.filter(Boolean).map((item) => el("li", {}, item)),
+  );
 
 function rank(number, tied, pareto) {
   if (number == null) return UNMEASURED;
   return [
-    el("span", { title: tied && "Tied: the measurements cannot tell these apart" }, `${tied ? "=" : ""}${number}`),
+    el(
+      "span",
+      { title: tied && "Tied: the measurements cannot tell these apart" },
+      `${tied ? "=" : ""}${number}`,
+    ),
     pareto && el("span", { class: "pareto", title: "On the speed-energy Pareto front" }, "◆"),
   ];
 }
@@ -94,10 +103,17 @@ function card(title, explanation, ...children) {
 
 function definitions(pairs) {
   const known = pairs.filter(([, value]) => value != null && value !== "");
-  return el("dl", {}, known.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
+  return el(
+    "dl",
+    {},
+    known.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))),
+  );
 }
 
 // Not Math.min(...values): a task can have more candidates than a call can have arguments.
 function extent(values) {
-  return values.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
+  return values.reduce(
+    ([low, high], value) => [Math.min(low, value), Math.max(high, value)],
+    [Infinity, -Infinity],
+  );
 }
