@@ -133,7 +133,8 @@ def isolation(sandbox: str) -> None:
         warm, fresh, in_process = (sum(row[column] for row in chosen) for column in (1, 2, 3))
         print(
             f"{len(chosen)} {label} candidates: warm {sandbox} {warm:.1f} s; fresh process {fresh:.1f} s "
-            f"({fresh / warm:.2f} times as long); in-process {in_process:.1f} s (warm is {warm / in_process:.2f} times)"
+            f"({fresh / warm:.2f} times as long); in-process {in_process:.1f} s "
+            f"(warm is {warm / in_process:.2f} times)"
         )
 
 
@@ -142,7 +143,8 @@ def latency(sandbox: str) -> None:
         for file, count in (("relu__masked_flat.py", 9), ("relu__syntax_error.py", 99)):
             times = [timed(lambda file=file: gym.score("relu", distinct(file))) for _ in range(count)]
             print(
-                f"{file}: median {statistics.median(times) * 1e3:.2f} ms, slowest of {count} {max(times) * 1e3:.2f} ms"
+                f"{file}: median {statistics.median(times) * 1e3:.2f} ms, "
+                f"slowest of {count} {max(times) * 1e3:.2f} ms"
             )
 
 
@@ -174,9 +176,11 @@ def sandbox_processes() -> list[int]:
     import docker
     import psutil
 
+    from kernelgym.sandbox.container import LABEL
+
     roots = psutil.Process().children()
     if not roots:
-        containers = docker.from_env().containers.list(filters={"label": f"kernelgym.owner={os.getpid()}"})
+        containers = docker.from_env().containers.list(filters={"label": f"{LABEL}={os.getpid()}"})
         roots = [psutil.Process(container.attrs["State"]["Pid"]) for container in containers]
     assert roots, "found no sandbox"
     return [process.pid for root in roots for process in (root, *root.children(recursive=True))]
@@ -184,8 +188,6 @@ def sandbox_processes() -> list[int]:
 
 def endurance(sandbox: str, total: int = 2000) -> None:
     import psutil
-
-    from kernelgym.cache import cache_dir
 
     # An eighth are correct; the rest fail in every way that is quick.
     files = [
@@ -208,16 +210,17 @@ def endurance(sandbox: str, total: int = 2000) -> None:
             correct += sum(result.verdict == "correct" for result in results)
             time.sleep(1)  # the next children are forked ahead of need
             judge, sandboxes = psutil.Process(), [psutil.Process(pid) for pid in sandbox_processes()]
-            folders = (cache_dir(), Path(tempfile.gettempdir()))
+            folders = (Path(os.environ["XDG_CACHE_HOME"]), Path(tempfile.gettempdir()))
             disk = [
                 sum(f.stat().st_size for f in folder.rglob("*") if f.is_file()) >> 20 for folder in folders
             ]
-            print(
-                f"{done} rewards, {correct} correct: judge {judge.memory_info().rss >> 20} MiB, {judge.num_fds()} "
-                f"descriptors; {len(sandboxes)} sandbox processes {sum(p.memory_info().rss for p in sandboxes) >> 20} MiB, "
-                f"{sum(p.num_fds() for p in sandboxes)} descriptors; cache {disk[0]} MiB, temporary {disk[1]} MiB",
-                flush=True,
-            )
+            usage = [
+                f"{name} {sum(p.memory_info().rss for p in group) >> 20} MiB, "
+                f"{sum(p.num_fds() for p in group)} descriptors"
+                for name, group in (("judge", [judge]), ("sandboxes", sandboxes))
+            ]
+            files_mib = f"cache {disk[0]} MiB, temporary files {disk[1]} MiB"
+            print(f"{done} rewards, {correct} correct", *usage, files_mib, sep="; ", flush=True)
 
 
 def main() -> None:
@@ -237,7 +240,7 @@ def main() -> None:
         os._exit(0)
     else:
         with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as temporary:
-            os.environ["KERNELGYM_CACHE"], tempfile.tempdir = cache, temporary
+            os.environ["XDG_CACHE_HOME"], tempfile.tempdir = cache, temporary
             for name in args.parts:
                 parts[name](args.sandbox)
 

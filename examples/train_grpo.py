@@ -1,6 +1,6 @@
 """Trains a model against kernelgym's reward with TRL's GRPO. Needs `pip install ".[trl]"`.
 
-The default model runs on a CPU but cannot write Triton, so its rewards are 0: it shows the loop, not learning.
+The default model runs on a CPU but cannot write Triton, so its rewards are 0: it shows only the loop.
 """
 
 import argparse

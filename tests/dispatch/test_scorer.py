@@ -18,7 +18,7 @@ RELU = load_suite("smoke").task("relu")
 
 
 class Devices:
-    """Workers that give the verdict named in a candidate's first line, once `before(slot, source)` returns."""
+    """Workers that give the verdict named in a candidate's first line, after `before(slot, source)`."""
 
     def __init__(self, size, kind="cuda", before=lambda slot, source: None):
         self.judged, self.opened = [], []

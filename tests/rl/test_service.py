@@ -76,7 +76,8 @@ def test_the_client_is_a_gym_and_waits_out_a_full_queue(server, right, wrong):
 
 
 def test_the_client_imports_no_torch(server):
-    program = f"import sys, kernelgym; kernelgym.Gym(url={server.url!r}, token={TOKEN!r}).start(); print(*sys.modules)"
+    gym = f"kernelgym.Gym(url={server.url!r}, token={TOKEN!r})"
+    program = f"import sys, kernelgym; {gym}.start(); print(*sys.modules)"
     assert "torch" not in subprocess.check_output([sys.executable, "-c", program], text=True).split()
 
 

@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -147,5 +148,6 @@ def pose_as_gpu(arch: str, needs_gpu: Callable[[str], NoReturn]) -> None:
         (torch.cuda.nvtx, nvtx),
     ):
         for name, replacement in replacements.items():
-            setattr(module, name, replacement)
+            # Importing torch._dynamo fails if two of these names share one function.
+            setattr(module, name, replacement if isinstance(replacement, type) else partial(replacement))
     torch.Tensor.record_stream = _constant(None)  # type: ignore[method-assign]
