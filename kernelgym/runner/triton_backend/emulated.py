@@ -113,7 +113,7 @@ class Kernel(CompiledHandle):
     def _describe(self, fault: Fault) -> str:
         positions = self._program.module.positions(fault.op.location if fault.op else "")
         lines = [failures.cite(file, line) for file, line in positions if not failures.is_tritons(file)]
-        return "\n  ".join([f"{fault}, in `{self.name}`.", *list(dict.fromkeys(lines))[:3]])
+        return "\n  ".join([f"{fault} (kernel `{self.name}`).", *list(dict.fromkeys(lines))[:3]])
 
     @cached_property
     def _binary(self) -> builds.Binary:

@@ -1,5 +1,6 @@
 """Runs a compiler in a forked process, because LLVM answers some bad input by ending the one it is in."""
 
+import faulthandler
 import os
 import pickle
 import signal
@@ -17,6 +18,7 @@ def isolated(work: Callable[[], Value]) -> Value:
     with open(reader, "rb") as answers, open(writer, "wb") as answer:
         if (pid := os.fork()) == 0:
             try:
+                faulthandler.disable()
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
                 signal.alarm(MAX_SECONDS)
                 pickle.dump(_attempt(work), answer)

@@ -1,4 +1,4 @@
-"""Inline PTX made of the float32 instructions that kernels commonly ask for by name."""
+"""Inline PTX made of the floating-point instructions that kernels commonly ask for by name."""
 
 import re
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from kernelgym.runner.triton_backend.emulator.formats import Array, Format, form
 from kernelgym.runner.triton_backend.emulator.ir import Op
 from kernelgym.runner.triton_backend.emulator.libdevice import lookup
 
-_INSTRUCTION = re.compile(r"(\w+)(?:\.(?:approx|full|rn|ftz))*\.(f32|f16|bf16)\s+(.*)", re.DOTALL)
+_INSTRUCTION = re.compile(r"(\w+(?:\.NaN)?)(?:\.(?:approx|full|rn|ftz))*\.(f32|f16|bf16)\s+(.*)", re.DOTALL)
 _DECLARATION = re.compile(r"\.reg\s+\.[bf](32|16)\s.*", re.DOTALL)
 _OPERAND = re.compile(r"\$\d+|%?[a-zA-Z_]\w*|0[fF][0-9a-fA-F]{8}|-?\d+\.\d*(e[-+]?\d+)?")
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
@@ -22,6 +22,8 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "neg": np.negative,
     "max": np.fmax,
     "min": np.fmin,
+    "max.NaN": np.maximum,
+    "min.NaN": np.minimum,
     "mov": np.asarray,
 }
 
