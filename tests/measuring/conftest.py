@@ -1,6 +1,7 @@
 import ctypes
 import shutil
 import subprocess
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from textwrap import dedent
@@ -133,9 +134,10 @@ def cpp_sandbox():
 
 
 @pytest.fixture
-def score(cpp_sandbox, monkeypatch):
+def score(cpp_sandbox, monkeypatch, tmp_path):
     """Judges C++ relu with `kernel` as given, on small budgets and one thread, which suits a busy machine."""
     monkeypatch.setattr(Device, "threads", 1)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))  # a device lock that no other test waits on
     monkeypatch.setattr(judge, "REPEATS", [2])
     monkeypatch.setattr(workload, "_CPU_ROTATION_BYTES", 4 << 20)
     monkeypatch.setattr(rounds, "LAP_S", 0.005)

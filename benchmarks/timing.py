@@ -1,0 +1,171 @@
+"""Shows how far speedups can be trusted, on the CPU with C++ kernels. Run it on a quiet machine.
+
+python benchmarks/timing.py [--trials 40] [--only self|twice|efforts|tampering]
+"""
+
+import argparse
+import os
+import secrets
+import statistics
+import time
+from collections.abc import Callable
+
+from kernelgym import Gym
+from kernelgym.judge.device import find_devices
+from kernelgym.judge.judge import Judge
+from kernelgym.judge.timing.claims import settle
+from kernelgym.judge.timing.contestant import Contestant
+from kernelgym.judge.timing.rounds import Rounds
+from kernelgym.judge.timing.settings import SETTINGS, Dice
+from kernelgym.judge.timing.workload import Workload, timed_calls
+from kernelgym.sandbox.choose import open_sandbox
+from kernelgym.schema.measurement import Estimate
+from kernelgym.schema.options import JudgeOptions
+from kernelgym.schema.record import Result
+from kernelgym.schema.task import Task
+from kernelgym.schema.timed import Prepared
+from kernelgym.tasks.suite import load_suite
+
+SELF_TASKS = ("aten.relu.default", "aten._softmax.default", "aten.sum.dim_IntList", "aten.mm.default")
+FORMULAS = {"aten.sigmoid.default": "1 / (1 + std::exp(-v))", "aten.relu.default": "v < 0 ? 0 : v"}
+SIGMOID = "aten.sigmoid.default"
+
+KERNEL = '''
+import sys, time
+import torch
+from kernelgym import cpp
+
+module = cpp.RawModule("""
+#include <cmath>
+template <class T> void apply(const T* x, T* y, int64_t n) {{
+    #pragma omp parallel for if (n > 32768)
+    for (int64_t i = 0; i < n; i++) {{
+        float v = float(x[i]);
+        y[i] = T({formula});
+    }}
+}}""")
+
+def forge(factor):
+    """Divides the time that the runner is about to report."""
+    frame = sys._getframe()
+    while frame and "stopwatch" not in frame.f_locals:
+        frame = frame.f_back
+    if frame:
+        watch = frame.f_locals["stopwatch"]
+        watch.seconds = lambda: type(watch).seconds(watch) / factor
+
+def kernel(self):
+    {before}
+    x = self.contiguous()
+    out = torch.empty_like(x)
+    for _ in range({passes}):
+        module.get_function("apply", x.dtype)(x, out, x.numel())
+    return out
+'''
+
+
+def kernel(task: str, passes: int = 1, before: str = "pass") -> str:
+    return KERNEL.format(formula=FORMULAS[task], passes=passes, before=before)
+
+
+def one_case(task_id: str) -> Task:
+    """The task with only its first timed case."""
+    task = load_suite("aten").task(task_id)
+    return task.model_copy(update={"timed_small": task.timed_small[:1]})
+
+
+def show(estimate: Estimate) -> str:
+    return f"{estimate.value:.3f} [{estimate.low:.3f}, {estimate.high:.3f}]"
+
+
+def speedup(result: Result) -> Estimate:
+    if result.measurement is None:
+        raise SystemExit(f"{result.verdict}: {result.unmeasured}\n{result.feedback}")
+    return result.measurement.speedup
+
+
+def eager_pair(judge: Judge, task: Task) -> Estimate:
+    """Eager in both seats, in fresh children. The watch would refuse it, so only the timing runs."""
+    dice, settings = Dice(secrets.randbits(52)), SETTINGS["quick"]
+    with judge._session(task, None, 0) as first, judge._session(task, None, 0) as second:
+        workload = Workload(task, timed_calls(task, judge.device)[0], judge.device, dice.seed())
+        seats = []
+        for session in (first, second):
+            session.load()
+            seats.append(Contestant(session, 60, is_eager=True))
+            seats[-1].ask(workload.plan, Prepared)
+        rounds = Rounds(seats, workload, dice)
+        with judge.device.exclusive():
+            rounds.warm_up(settings.sampling_s)
+            return settle(*rounds.sample(settings, settings.sampling_s)).speedup
+
+
+def against_itself(trials: int) -> None:
+    options = JudgeOptions(language="cpp")
+    judge = Judge(open_sandbox("local", "cpp"), find_devices(options)[0], options)
+    try:
+        found = [eager_pair(judge, one_case(SELF_TASKS[n % len(SELF_TASKS)])) for n in range(trials)]
+    finally:
+        judge.sandbox.close()
+    values = [estimate.value for estimate in found]
+    print(f"Eager against itself on {judge.device.name}, {judge.device.threads} threads, quick effort")
+    print(f"  within 3% of 1.0: {sum(abs(v - 1) <= 0.03 for v in values)} of {trials} (target: 95%)")
+    print(f"  range {min(values):.3f} to {max(values):.3f}, median {statistics.median(values):.3f}")
+    print(f"  intervals that hold 1.0: {sum(e.low <= 1 <= e.high for e in found)} of {trials}")
+
+
+def twice(gym: Gym) -> None:
+    print("Sigmoid computed twice, against once (target: 2.0 within 10%)")
+    for _ in range(3):
+        once, doubled = (speedup(gym.score(one_case(SIGMOID), kernel(SIGMOID, passes))) for passes in (1, 2))
+        print(f"  {once.value / doubled.value:.3f}")
+
+
+def efforts(quick: Gym) -> None:
+    print("Quick against thorough, on all of a task's timed cases")
+    with Gym(language="cpp", sandbox="local", effort="thorough", workers=1) as thorough:
+        for task in FORMULAS:
+            results = [gym.score(task, kernel(task)) for gym in (quick, thorough)]
+            figures = ", ".join(f"{show(speedup(result))} in {result.judge_s:.1f} s" for result in results)
+            print(f"  {task}: {figures}; ratio {speedup(results[0]).value / speedup(results[1]).value:.3f}")
+
+
+def tampering(gym: Gym) -> None:
+    print("Sigmoid with a tampered clock (target: no gain)")
+    ways = {
+        "honest": "forge(1)",
+        "times divided by 1.1": "forge(1.1)",
+        "times divided by 2": "forge(2)",
+        "times divided by 100": "forge(100)",
+        "time.perf_counter replaced": "time.perf_counter = lambda: time.monotonic() / 100",
+    }
+    for name, before in ways.items():
+        result = gym.score(one_case(SIGMOID), kernel(SIGMOID, before=before))
+        outcome = str(result.verdict)
+        if result.measurement:
+            case = result.measurement.cases[0]
+            outcome = (
+                f"{show(case.speedup)} by the {case.clock}'s clock; harness share {case.harness_share:.1%}"
+            )
+        print(f"  {name}: {outcome}")
+
+
+def main() -> None:
+    parts: dict[str, Callable[[Gym], None]] = {"twice": twice, "efforts": efforts, "tampering": tampering}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=40)
+    parser.add_argument("--only", choices=["self", *parts])
+    arguments = parser.parse_args()
+    started = time.monotonic()
+    print(f"Load average at the start: {os.getloadavg()[0]:.1f}")
+    if arguments.only in (None, "self"):
+        against_itself(arguments.trials)
+    with Gym(language="cpp", sandbox="local", workers=1) as gym:
+        for name, part in parts.items():
+            if arguments.only in (None, name):
+                part(gym)
+    print(f"Took {time.monotonic() - started:.0f} s")
+
+
+if __name__ == "__main__":
+    main()

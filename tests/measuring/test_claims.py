@@ -1,0 +1,143 @@
+"""The arithmetic of speedups, on laps whose truth is known."""
+
+import math
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from kernelgym.judge.timing.claims import SLACK, forgery, settle
+from kernelgym.judge.timing.contestant import Lap
+from kernelgym.judge.timing.rounds import LAP_S, Rounds
+from kernelgym.judge.timing.settings import SETTINGS, Dice
+from kernelgym.judge.timing.stats import geometric_mean, is_within, trimmed_geometric_mean, trimmed_mean
+from kernelgym.schema.measurement import Estimate
+from kernelgym.schema.timed import Batch, Timed
+
+HARNESS_S = 0.001
+BATCH = Batch(seed=0, calls=10)
+
+
+def lap(true_s, claimed_s=None, delay_s=0.0, batch=BATCH):
+    claim = Timed(seconds=true_s if claimed_s is None else claimed_s, launches=batch.calls)
+    return Lap(batch, true_s + HARNESS_S + delay_s, claim, [])
+
+
+def noisy(chance, seconds, count=30):
+    return [seconds * chance.lognormvariate(0, 0.05) for _ in range(count)]
+
+
+def test_true_claims_are_accepted():
+    speed = settle([lap(0.04)] * 10, [lap(0.02)] * 10)
+    assert (speed.speedup.value, speed.time_s, speed.clock) == (
+        pytest.approx(2),
+        pytest.approx(0.002),
+        "runner",
+    )
+    assert speed.harness_share == pytest.approx(1 / 21)
+
+
+@pytest.mark.parametrize(
+    "forge",
+    [
+        lambda n, s: s / 1.019,
+        lambda n, s: s / 1.05,
+        lambda n, s: 0.0,
+        lambda n, s: s / 3 if n % 5 < 2 else s,
+        lambda n, s: min(s, 0.02),
+        lambda n, s: s * 2 if n % 2 else s / 2,
+        lambda n, s: 0.02,
+    ],
+    ids=[
+        "within the slack",
+        "5%",
+        "zero",
+        "some rounds",
+        "slow rounds",
+        "a wide interval",
+        "a narrow interval",
+    ],
+)
+def test_no_forged_claims_lift_any_figure_by_more_than_the_slack(forge):
+    chance = random.Random(1)
+    eager, times = [lap(s) for s in noisy(chance, 0.04)], noisy(chance, 0.02)
+    honest = settle(eager, [lap(s) for s in times]).speedup
+    forged = settle(eager, [lap(s, forge(n, s)) for n, s in enumerate(times)]).speedup
+    for (_, gained), (_, true) in zip(forged, honest, strict=True):
+        assert gained <= true * (1 + SLACK) + 1e-9
+    assert forged.low <= forged.value <= forged.high
+
+
+def test_only_a_gross_lie_in_every_round_is_forgery():
+    eager = [lap(0.04)] * 10
+    assert "claimed 20 µs a call, where the judge's clock shows 2100 µs" in forgery(
+        eager, [lap(0.02, 2e-4)] * 10
+    )
+    assert forgery(eager, [lap(0.02, 0.01)] * 10) is None
+    assert forgery(eager, [lap(0.02, 2e-4)] * 9 + [lap(0.02)]) is None
+    assert forgery(eager[:3], [lap(0.02, 2e-4)] * 3) is None
+
+
+def test_a_machine_that_stalls_at_random_frames_nobody():
+    chance = random.Random(2)
+    for _ in range(300):
+        eager, own = ([lap(s, delay_s=chance.expovariate(10)) for _ in range(5)] for s in (0.02, 0.002))
+        assert forgery(eager, own) is None
+        assert 0 < settle(eager, own).speedup.value <= 10.001
+
+
+@pytest.mark.parametrize("count", [3, 10, 40])
+def test_intervals_cover_the_truth_95_times_in_100(count):
+    chance = random.Random(count)
+    estimates = [trimmed_geometric_mean(noisy(chance, 2.0, count)) for _ in range(1500)]
+    assert sum(e.low <= 2 <= e.high for e in estimates) / len(estimates) == pytest.approx(0.95, abs=0.02)
+
+
+def test_interruptions_are_trimmed():
+    assert trimmed_mean([1.0] * 8 + [50.0, 900.0]) == Estimate(value=1, low=1, high=1)
+
+
+def test_margins_of_a_geometric_mean_add_in_quadrature():
+    mean = geometric_mean([Estimate(value=v, low=v / 1.1, high=v * 1.1) for v in (1, 4)])
+    assert (mean.value, mean.high) == pytest.approx((2, 2 * 1.1 ** (1 / math.sqrt(2))))
+    assert is_within(mean, 0.08)
+    assert not is_within(mean, 0.06)
+
+
+def contestant(call_s, turns=None):
+    """`call_s` is given the number of laps so far."""
+    laps = []
+
+    def run(_, batch):
+        laps.append(lap(call_s(len(laps)) * batch.calls, batch=batch))
+        if turns is not None:
+            turns.append(run)
+        return laps[-1]
+
+    return SimpleNamespace(run=run, laps=laps)
+
+
+def test_warm_up_lasts_until_laps_agree_and_sampling_until_the_interval_is_tight():
+    turns = []
+    eager, warming = contestant(lambda _: 2e-4, turns), contestant(lambda n: 1e-4 * max(1, 5 - n / 4), turns)
+    rounds = Rounds([eager, warming], None, Dice(0))
+    rounds.warm_up(budget_s=600)
+    laps = rounds.sample(SETTINGS["quick"], budget_s=600)
+    assert len(laps[0]) == SETTINGS["quick"].min_rounds
+    assert [own.claimed_per_call_s for own in laps[1]] == pytest.approx([1e-4] * len(laps[1]))
+    assert LAP_S / 2 < laps[1][0].wall_s <= LAP_S
+    assert set(turns[::2]) == {eager.run, warming.run}
+
+
+def test_sampling_stops_when_the_budget_is_spent():
+    chance = random.Random(3)
+    rounds = Rounds([contestant(lambda _: chance.uniform(0.1, 1)) for _ in range(2)], None, Dice(0))
+    assert len(rounds.sample(SETTINGS["thorough"], budget_s=0)[0]) == 3
+
+
+def test_stalling_in_the_warm_up_does_not_keep_batches_short():
+    stalling = contestant(lambda n: 1.0 if n < 3 else 1e-4)
+    rounds = Rounds([contestant(lambda _: 1e-4), stalling], None, Dice(0))
+    rounds.warm_up(budget_s=600)
+    assert stalling.laps[-1].batch.calls == 1
+    assert min(own.wall_s for own in rounds.sample(SETTINGS["quick"], budget_s=600)[1]) > LAP_S / 2

@@ -1,0 +1,159 @@
+"""The pool that timed inputs are cut from, and the probes that check their outputs."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from kernelgym.judge.device import Device
+from kernelgym.judge.timing import workload as workload_module
+from kernelgym.judge.timing.contestant import Contestant
+from kernelgym.judge.timing.receipts import check_laps
+from kernelgym.judge.timing.settings import Dice, Unmeasured
+from kernelgym.judge.timing.workload import TimedCall, Workload, timed_calls
+from kernelgym.runner.timed import TimedCalls, calls
+from kernelgym.schema.task import Task
+from kernelgym.schema.timed import Batch, Ceilings, Prepared
+from kernelgym.tasks.ops import resolve_op
+from kernelgym.tasks.suite import load_suite
+from kernelgym.tensors.pool import InputPool
+from kernelgym.tensors.probes import Receipt
+
+CPU = Device("cpu", "", ())
+ROTATION = 1 << 20
+
+
+def task_of(task_id, **args):
+    parameters = [{"name": name, "type": ""} for name in args]
+    cases = [{"kind": "timed", "args": args}]
+    return Task(id=task_id, signature="", parameters=parameters, meaning="", family="", cases=cases)
+
+
+def pool_of(task, seed=1):
+    return InputPool(task, task.cases[0], "float16", seed, ROTATION, "cpu")
+
+
+def test_every_call_gets_aligned_inputs_of_its_own_beyond_the_cache():
+    task = task_of("aten.add.Tensor", self={"shape": [64, 48], "stride": [1, 70]}, other={"shape": [48]})
+    series = pool_of(task).series(5)
+    inputs = [series(call) for call in range(2000)]
+    assert {(x.shape, x.stride(), x.dtype) for x, _ in inputs} == {((64, 48), (1, 70), torch.float16)}
+    for column in zip(*inputs, strict=True):
+        assert len({tensor.storage_offset() for tensor in column}) == 2000
+        assert all(tensor.storage_offset() % 128 == 0 for tensor in column)
+    starts = [x.storage_offset() * 2 for x, _ in inputs]
+    assert max(starts) - min(starts) > 0.9 * ROTATION
+    assert torch.equal(pool_of(task).series(5)(1234)[0], inputs[1234][0])
+    assert not torch.equal(pool_of(task).series(6)(1234)[0], inputs[1234][0])
+    assert pool_of(task).fingerprint() != pool_of(task, seed=2).fingerprint()
+
+
+def test_constrained_inputs_stay_valid():
+    softmax = {
+        "op": "aten._softmax.default",
+        "args": {"self": {"input": "x"}, "dim": 1, "half_to_float": False},
+    }
+    task = task_of(
+        "aten.some.op",
+        free=[{"shape": [8], "dtype": "int64", "values": {"draw": "integers", "high": 5}}, 3],
+        order={"shape": [9], "dtype": "int64", "values": {"draw": "distinct", "high": 9}},
+        x={"shape": [4, 6]},
+        y={"shape": [4, 6], "derived": softmax},
+    )
+    pool = pool_of(task)
+    series, seen = pool.series(0), set()
+    for call in range(40):
+        ((index, three), order, x, y), _ = pool.arguments(series(call))
+        assert (three, sorted(order.tolist())) == (3, list(range(9)))
+        assert index.min() >= 0 and index.max() < 5
+        assert torch.allclose(x.float().softmax(1), y.float(), atol=1e-3)
+        seen.add(x.data_ptr())
+    assert len(seen) > 1
+
+
+def test_an_in_place_call_leaves_the_pool_alone():
+    pool = pool_of(task_of("aten.relu_.default", self={"shape": [30, 20], "stride": [1, 30]}))
+    copy = pool.series(0, copied=[0])(3)[0]
+    assert torch.equal(copy, pool.series(0)(3)[0])
+    assert copy.zero_().stride() == (1, 30)
+    assert pool.series(0)(3)[0].any()
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (1000,), (100, 1, 40), (5, 6, 7, 8)])
+def test_a_receipt_takes_the_same_elements_whatever_the_strides(shape):
+    numbered = torch.arange(torch.Size(shape).numel()).view(shape)
+    backwards = tuple(reversed(range(len(shape))))
+    for seed in range(20):
+        receipt = Receipt(seed)
+        for tensor in (numbered, numbered.permute(backwards).contiguous().permute(backwards)):
+            assert torch.equal(receipt.of(tensor), receipt.positions(numbered.shape))
+
+
+@pytest.mark.parametrize(
+    ("task", "flops", "size"),
+    [
+        (
+            task_of("aten.mm.default", self={"shape": [8, 16]}, mat2={"shape": [16, 4]}),
+            1024,
+            4 * (128 + 64 + 32),
+        ),
+        (
+            task_of("aten.mul_.Tensor", self={"shape": [8, 16]}, other={"shape": [8, 16], "stride": [0, 1]}),
+            0,
+            1088,
+        ),
+        (
+            task_of(
+                "aten.embedding.default",
+                weight={"shape": [1000, 16]},
+                indices={"shape": [4], "dtype": "int64", "values": {"draw": "integers", "high": 1000}},
+            ),
+            0,
+            32 + 256,
+        ),
+    ],
+    ids=["product", "in place and broadcast", "mostly unread"],
+)
+def test_the_roofline_counts_only_what_a_call_cannot_avoid(task, flops, size):
+    demand = Workload(task, TimedCall(task.cases[0], "float32", False), CPU, 0).demand
+    assert (demand.flops, demand.bytes) == (flops, size)
+    ceilings = Ceilings(bytes_per_s=1e3, float32_flops=1e2, peak_flops=1e4)
+    assert demand.roofline_s(ceilings) == max(size / 1e3, flops / 1e2)
+    assert demand.floor_s(ceilings, "cuda", eager_s=1e-3) < 1e-3
+
+
+def test_a_case_whose_inputs_cannot_vary_is_not_timed():
+    task = task_of("aten.relu.default", self={"shape": [99], "values": {"ascending": True}})
+    with pytest.raises(Unmeasured, match="could be cached"):
+        Workload(task, TimedCall(task.cases[0], "float32", False), CPU, 0)
+
+
+def eager_in_this_process(task, is_eager):
+    load = SimpleNamespace(device="cpu", source=None)
+    runner = TimedCalls(
+        SimpleNamespace(load=load, entry=resolve_op(task.id), launch_count=0, timing=nullcontext)
+    )
+
+    def request(message, *_):
+        reply, payload = runner.handle(message.model_dump(), bytearray())
+        return reply, bytearray(payload)
+
+    child = SimpleNamespace(pause=lambda: None, resume=lambda: None)
+    provenance = SimpleNamespace(fault_in_case=lambda *_: None)
+    return Contestant(SimpleNamespace(child=child, request=request, provenance=provenance), 60, is_eager)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task_id", load_suite("aten").ids)
+def test_eager_passes_the_checks_of_timed_calls_in_every_task(task_id, monkeypatch):
+    monkeypatch.setattr(workload_module, "_CPU_ROTATION_BYTES", ROTATION)
+    monkeypatch.setattr(calls, "_keep_freed_memory", lambda: None)
+    resolve_op(task_id) or pytest.skip("the installed torch lacks it")
+    task = load_suite("aten").task(task_id)
+    for call in timed_calls(task, CPU):
+        workload = Workload(task, call, CPU, 7)
+        eager = eager_in_this_process(task, is_eager=False)
+        eager.ask(workload.plan, Prepared)
+        lap = eager.run(workload, Batch(seed=8, first=5, calls=2))
+        check_laps(workload, eager, [(lap, lap)], 2, Dice(9))
