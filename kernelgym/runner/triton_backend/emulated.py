@@ -21,6 +21,8 @@ from kernelgym.schema.record import Verdict
 from kernelgym.schema.targets import DEFAULT_ARCH
 
 _MAX_CONFIGS_EXAMINED = 32
+_DESCRIPTOR_BYTES = 128
+"""A kernel that makes descriptors needs scratch memory from `triton.set_allocator`, here as on a GPU."""
 
 
 class WithoutGpu:
@@ -98,8 +100,9 @@ class Kernel(CompiledHandle):
     def launch(self, grid: Sequence[int], values: Sequence[object]) -> None:
         runtime, program = self._mode.runtime, self._program
         grid = arguments.checked_grid(self.name, grid)
-        if program.makes_descriptors and math.prod(grid):
-            scratch_allocator()(128 * math.prod(grid), 128, 0)
+        programs: int = math.prod(grid)
+        if program.makes_descriptors and programs:
+            scratch_allocator()(_DESCRIPTOR_BYTES * programs, _DESCRIPTOR_BYTES, 0)
         tensors = arguments.tensors_among(values)
         given = arguments.emulator_arguments(self.variant, values, program.parameters)
         backwards = self._mode.runs_backwards(self.variant)

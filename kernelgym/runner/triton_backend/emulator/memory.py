@@ -105,7 +105,7 @@ class Memory:
         if (number, dtype) not in self._views:
             raw = (ctypes.c_char * buffer.storage.size).from_address(buffer.storage.address)
             count = (buffer.storage.size - padding) // size
-            self._views[number, dtype] = np.frombuffer(raw, dtype, count, padding)
+            self._views[number, dtype] = np.frombuffer(memoryview(raw), dtype, count, padding)
         indices = pointers - (start + padding)
         indices >>= size.bit_length() - 1
         yield self._views[number, dtype], indices, slice(None)
