@@ -95,23 +95,28 @@ def test_a_second_ctrl_c_does_not_wait(start, provider, tmp_path, lines):
     assert len(lines(tmp_path / "replies.jsonl")) == 1
 
 
-def test_a_run_stopped_in_mid_evaluation_resumes_and_leaves_no_process(start, provider, tmp_path, lines):
-    """First by kill -9, then by Ctrl-C, each while a candidate hangs."""
+@pytest.mark.parametrize(
+    ("stop", "status"),
+    [(subprocess.Popen.kill, -signal.SIGKILL), pytest.param(ctrl_c, 130, marks=pytest.mark.slow)],
+)
+def test_a_run_stopped_while_a_candidate_hangs_resumes_and_leaves_no_process(
+    start, provider, tmp_path, lines, stop, status
+):
     flags = ["--tasks", "relu", "--samples", 3, "--concurrency", 1, "--sandbox", "local", "--timeout", 300]
+    flags += ["--workers", 1]
     records, replies = tmp_path / "records.jsonl", tmp_path / "replies.jsonl"
     provider.script += [provider.Answer(), provider.Answer(), provider.Answer(HANG)]
 
-    for stop, status in [(subprocess.Popen.kill, -signal.SIGKILL), (ctrl_c, 130)]:
-        process = start(*flags)
-        assert any("local sandbox on" in line for line in process.stderr)
-        wait_until(lambda: replies.read_text().count("\n") == 3 and records.read_text().count("\n") == 2)
-        # A warm parent, and the candidate that it forked.
-        wait_until(lambda pid=process.pid: any(map(descendants, descendants(pid))))
-        family = descendants(process.pid)
-        stop(process)
-        assert process.wait(60) == status
-        wait_until(lambda family=family: not family & parents().keys())
-        assert (len(lines(records)), lines(tmp_path / "errors.jsonl")) == (2, [])
+    process = start(*flags)
+    assert any("local sandbox on" in line for line in process.stderr)
+    wait_until(lambda: replies.read_text().count("\n") == 3 and records.read_text().count("\n") == 2)
+    # A warm parent, and the candidate that it forked.
+    wait_until(lambda: any(map(descendants, descendants(process.pid))))
+    family = descendants(process.pid)
+    stop(process)
+    assert process.wait(60) == status
+    wait_until(lambda: not family & parents().keys())
+    assert (len(lines(records)), lines(tmp_path / "errors.jsonl")) == (2, [])
 
     # Spares the test the wait for that candidate's timeout.
     replies.write_text(replies.read_text().replace("time.sleep(600)", "raise ValueError"))

@@ -84,6 +84,7 @@ def test_a_folder_of_kernels_is_scored_and_an_edit_is_not_passed_over(cli, warm_
     assert "replies_from was" in cli(*flags).err
 
 
+@pytest.mark.slow
 def test_another_entry_point_and_one_dtype_reach_the_judge(cli, relu, lines):
     write({"relu.py": relu["right"].replace("def kernel(", "def forward(")})
     flags = ["--suite", "smoke", "--tasks", "relu", "--sandbox", "local", "--workers", 1, "--out", "run"]
@@ -120,3 +121,12 @@ def test_a_folder_with_nothing_to_score_is_refused_with_the_layout(cli):
     write({"my_kernel.py": ""})
     ran = cli("eval", "--model", "dir:saved", "--suite", "smoke")
     assert ran.status == 2 and "TASK.py" in ran.err
+
+
+def test_a_real_models_kept_replies_get_their_verdicts_again(cli, warm_judge, lines):
+    kept = Path(__file__).parents[2] / "results/kept/smollm2-135m-smoke"
+    assert cli("eval", "--model", f"dir:{kept}", "--out", "again").status == 0
+    then, now = (
+        {r["task"]: r["verdict"] for r in lines(Path(run, "records.jsonl"))} for run in (kept, "again")
+    )
+    assert now == then
