@@ -122,6 +122,18 @@ def test_one_build_serves_a_kernel_and_dtype_until_its_tiles_grow_heavy(install)
     assert [build.kernel for build in runtime.builds] == ["fill[fp32]", "fill[bf16]", "fill[fp32]"]
 
 
+def test_a_kernel_defined_anew_on_each_call_is_built_once(install):
+    runtime = install()
+    for _ in range(3):
+
+        @triton.jit
+        def one(out):
+            tl.store(out, 1)
+
+        one[(1,)](torch.zeros(1))
+    assert len(runtime.builds) == 1
+
+
 def test_past_the_cap_kernels_still_run_and_must_still_fit(install, monkeypatch):
     monkeypatch.setattr(builds, "MAX_BUILDS", 1)
     runtime = install()

@@ -196,6 +196,19 @@ def test_an_unknown_instruction_needs_a_gpu_only_if_reached(emulator):
     assert stop.value.verdict == Verdict.NEEDS_GPU
 
 
+def test_waiting_for_the_previous_launch_is_immediate(install):
+    install()
+
+    @triton.jit
+    def dependent(out):
+        tl.extra.cuda.gdc_wait()
+        tl.store(out, 1)
+        tl.extra.cuda.gdc_launch_dependents()
+
+    dependent[(1,)](out := torch.zeros(1), launch_pdl=True)
+    assert out.item() == 1
+
+
 def test_device_assertions_count_only_when_debugging(emulator):
     @triton.jit
     def checked(out, n):

@@ -107,7 +107,7 @@ class Builder:
         if size.shared_bound > TARGETS[self.arch].shared_bytes or variant.options["num_warps"] > 16:
             # Alignment decides which loads are pipelined, so here every specialisation counts.
             self._once(variant.digest, lambda: self._check_fit(variant))
-        key = variant.function, variant.pointer_types, *variant.options.values(), size.character
+        key = variant.kernel, variant.pointer_types, *variant.options.values(), size.character
         self._once(key, lambda: self._build(variant))
 
     def _footprint(self, variant: Variant) -> footprint.Footprint:
@@ -175,8 +175,8 @@ class Survey:
 
     def add(self, variant: Variant) -> None:
         if self._configs is not None:
-            self._tuned.add(variant.function)
-        elif variant.function in self._tuned:
+            self._tuned.add(variant.kernel)
+        elif variant.kernel in self._tuned:
             return
         for builder in self._builders:
             key = label(variant), builder.arch

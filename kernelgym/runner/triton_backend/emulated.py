@@ -73,7 +73,7 @@ class WithoutGpu:
 
     def runs_backwards(self, variant: Variant) -> bool:
         """Half of each kernel's launches do, in an order that no period of launches lines up with."""
-        return next(self._launches.setdefault(variant.function, itertools.count())).bit_count() % 2 == 1
+        return next(self._launches.setdefault(variant.kernel, itertools.count())).bit_count() % 2 == 1
 
     @contextlib.contextmanager
     def own_errors(self) -> Iterator[None]:

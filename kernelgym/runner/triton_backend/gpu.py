@@ -34,8 +34,10 @@ class OnGpu:
                 kernel = stock()
             kernel.variant, kernel.reusable = variant, not warmup
             if not warmup:
-                with builds.explained(variant, self._arch):
+                try:
                     internals.load_onto_gpu(kernel)
+                except triton.OutOfResources as error:
+                    raise failures.Oversized(variant.name, self._arch, error) from None
                 self._report(kernel)
                 self._survey.add(variant)
         return kernel

@@ -6,6 +6,7 @@ over where it would compile a new specialisation, launch one, or time an autotun
 
 import copy
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -56,8 +57,9 @@ class Variant:
         return cls(source, {name: getattr(settings, name, None) for name in _OPTIONS + _VENDOR_OPTIONS})
 
     @property
-    def function(self) -> JITFunction:
-        return self.source.fn
+    def kernel(self) -> str:
+        """Identifies the kernel by its text, since one defined inside a function is a new object each call."""
+        return self.source.fn.cache_key
 
     @property
     def name(self) -> str:
@@ -65,17 +67,17 @@ class Variant:
 
     @property
     def file(self) -> str:
-        return self.function.fn.__code__.co_filename
+        return self.source.fn.fn.__code__.co_filename
 
     @property
     def is_gluon(self) -> bool:
-        return self.function.is_gluon()
+        return self.source.fn.is_gluon()
 
     @cached_property
     def meaning(self) -> tuple[object, ...]:
         """Equal for variants that differ only in which arguments are multiples of 16."""
-        unhinted = ASTSource(self.function, self.source.signature, self.source.constants)
-        return self.function, unhinted.hash(), *self.options.values()
+        unhinted = ASTSource(self.source.fn, self.source.signature, self.source.constants)
+        return unhinted.hash(), *self.options.values()
 
     @property
     def digest(self) -> str:
@@ -174,6 +176,7 @@ class Pipeline:
         return self
 
 
+# Newer versions of this pass take a flag for a sanitiser; only its docstring tells.
 _WARP_GROUP_FLAGS = [False] * passes.ttgpuir.add_allocate_warp_groups.__doc__.splitlines()[0].count(",")
 
 
@@ -191,23 +194,20 @@ def load_onto_gpu(kernel: Any) -> None:
     kernel._init_handles()
 
 
-class CompiledHandle:
+class CompiledHandle(ABC):
     """What `JITFunction.run` and user code expect of a compiled kernel, over a `run` of our own."""
 
     function = packed_metadata = None
     reusable = True
 
-    def launch(self, grid: Sequence[int], values: Sequence[object]) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def launch(self, grid: Sequence[int], values: Sequence[object]) -> None: ...
 
     def run(self, *arguments: Any) -> None:
         self.launch(arguments[:3], arguments[LAUNCH_HEADER:])
 
-    def launch_metadata(self, *_: object) -> None:
-        """Only profilers read it."""
-
-    def _init_handles(self) -> None:
-        """There is no device to load onto."""
+    # Only profilers read the first, and there is no device for the second to load onto.
+    launch_metadata = _init_handles = staticmethod(lambda *_: None)
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         return lambda *values, stream=None: self.launch(grid[:3], values)

@@ -45,6 +45,7 @@ def _exercise() -> None:
         shared = internals.Pipeline(kernel.variant, DEFAULT_ARCH).allocate().metadata["shared"]
     if total.item() != 7 or not runtime.builds[0].registers or shared != runtime.builds[0].shared_bytes:
         raise ValueError(f"1 + 2 + 4 gave {total.item()} with {shared} shared bytes and {runtime.builds}")
+    # Only real launches use Triton's disk cache.
     if Path("/dev/nvidiactl").exists():
         internals.hash_installation()
 

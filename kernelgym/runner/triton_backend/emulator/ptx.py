@@ -30,6 +30,9 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 
 def inline_assembly(op: Op) -> Callable[..., Array]:
     source = re.sub(r"//.*|[{}]", "", op.text("asm_string"))
+    if source.startswith("griddepcontrol."):
+        # Launches here never overlap, so there is nothing to wait for.
+        return lambda: np.zeros(1, np.int32)
     refusal = unsupported(f"The inline assembly `{' '.join(source.split())[:120]}`")
     elements = {kind.element for kind in op.operand_types + op.result_types}
     if op.number("packed_element") != 1 or len(op.results) != 1 or len(elements) != 1:
