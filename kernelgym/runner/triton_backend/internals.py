@@ -58,7 +58,7 @@ class Variant:
 
     @property
     def kernel(self) -> str:
-        """Identifies the kernel by its text, since one defined inside a function is a new object each call."""
+        """Identifies the kernel by its text: one defined inside a function is a new object each call."""
         return self.source.fn.cache_key
 
     @property
