@@ -84,6 +84,11 @@ def speedup(result: Result) -> Estimate:
     return result.measurement.speedup
 
 
+def judged(gym: Gym, task: Task | str, source: str) -> Result:
+    """With a seed of its own, since a gym remembers its result for a source that it has seen."""
+    return gym.score(task, source, seed=secrets.randbits(52))
+
+
 def eager_pair(judge: Judge, task: Task) -> Estimate:
     """Eager in both seats, in fresh children. The watch would refuse it, so only the timing runs."""
     dice, settings = Dice(secrets.randbits(52)), SETTINGS["quick"]
@@ -117,7 +122,9 @@ def against_itself(trials: int) -> None:
 def twice(gym: Gym) -> None:
     print("Sigmoid computed twice, against once (target: 2.0 within 10%)")
     for _ in range(3):
-        once, doubled = (speedup(gym.score(one_case(SIGMOID), kernel(SIGMOID, passes))) for passes in (1, 2))
+        once, doubled = (
+            speedup(judged(gym, one_case(SIGMOID), kernel(SIGMOID, passes))) for passes in (1, 2)
+        )
         print(f"  {once.value / doubled.value:.3f}")
 
 
@@ -125,7 +132,7 @@ def efforts(quick: Gym) -> None:
     print("Quick against thorough, on all of a task's timed cases")
     with Gym(language="cpp", sandbox="local", effort="thorough", workers=1) as thorough:
         for task in FORMULAS:
-            results = [gym.score(task, kernel(task)) for gym in (quick, thorough)]
+            results = [judged(gym, task, kernel(task)) for gym in (quick, thorough)]
             figures = ", ".join(f"{show(speedup(result))} in {result.judge_s:.1f} s" for result in results)
             print(f"  {task}: {figures}; ratio {speedup(results[0]).value / speedup(results[1]).value:.3f}")
 
@@ -140,7 +147,7 @@ def tampering(gym: Gym) -> None:
         "time.perf_counter replaced": "time.perf_counter = lambda: time.monotonic() / 100",
     }
     for name, before in ways.items():
-        result = gym.score(one_case(SIGMOID), kernel(SIGMOID, before=before))
+        result = judged(gym, one_case(SIGMOID), kernel(SIGMOID, before=before))
         outcome = str(result.verdict)
         if result.measurement:
             case = result.measurement.cases[0]

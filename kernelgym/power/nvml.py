@@ -24,6 +24,7 @@ _ABSENT = (
 
 class NvmlSensor(Sensor):
     covers = "gpu"
+    lag_s = 0.1  # How stale the counter is when it updates is not documented, so one more update is awaited.
 
     def __init__(self, handle: Any, gpu: Gpu) -> None:
         self._handle = handle

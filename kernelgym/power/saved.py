@@ -25,7 +25,7 @@ def save_trace(rows: Sequence[Row], name: str, title: str, folder: Path) -> Path
 
     stem = re.sub(r"[^\w.+-]+", "-", name)[:200]
     try:
-        (folder / f"{stem}.csv").write_text(to_csv(rows))
+        (folder / f"{stem}.csv").write_text(to_csv(rows), encoding="utf-8")
         plot_trace(rows, title, folder / f"{stem}.png")
     except OSError as error:
         raise UsageError(f"cannot write to {folder}: {error.strerror}") from error

@@ -34,20 +34,22 @@ def to_csv(rows: Iterable[Row]) -> str:
 
 
 def from_csv(text: str, origin: str) -> list[Row]:
-    """Reads what `to_csv` wrote. `origin` names the text in errors."""
-    reader = csv.reader(io.StringIO(text, newline=None))
+    """Reads what `to_csv` wrote, also after a spreadsheet has saved it. `origin` names the text in errors."""
+    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter)
     rows = []
     try:
         lines = ([cell.strip() for cell in line] for line in reader if "".join(line).strip())
-        if tuple(next(lines, ())) != COLUMNS:
-            raise UsageError(f"{origin} is not a power trace: its first line should be {','.join(COLUMNS)}")
-        for time_s, *numbers, event in lines:
+        header = [name.lower() for name in next(lines, [])]
+        if absent := [name for name in COLUMNS if name not in header]:
+            raise UsageError(f"{origin} is not a power trace: its first line lacks {', '.join(absent)}")
+        for line in lines:
+            time_s, *numbers, event = (line[header.index(name)] for name in COLUMNS)
             energy, power, core, memory, temperature = (float(cell) if cell else None for cell in numbers)
             rows.append(Row(float(time_s), energy, power, core, memory, temperature, event))
-    except (ValueError, csv.Error):
-        raise UsageError(
-            f"{origin}, line {reader.line_num}: expected a time, five readings and an event"
-        ) from None
+    except (ValueError, IndexError, csv.Error) as error:
+        cause = "too few cells" if isinstance(error, IndexError) else error
+        raise UsageError(f"{origin}, line {reader.line_num}: {cause}") from None
     if not rows:
         raise UsageError(f"{origin} holds no readings")
     return rows

@@ -83,6 +83,8 @@ def test_bad_usage_is_named(arguments, message):
 
 def test_a_trace_survives_csv_and_is_plotted(tmp_path):
     assert from_csv(to_csv(ROWS).replace("\n", "\r\n") + "\r\n", "a trace") == ROWS
+    resaved = "Event;TIME_S;note;energy_j;power_w;core_mhz;memory_mhz;temperature_c\n;0.2;a note;30;;;;\n"
+    assert from_csv(resaved, "a trace") == ROWS[2:]
     (tmp_path / "kept.csv").write_text(to_csv(ROWS))
     assert power("--plot", tmp_path / "kept.csv", "--out", tmp_path / "plots").exit_code == 0
     assert (tmp_path / "plots/kept.png").read_bytes().startswith(b"\x89PNG")

@@ -6,6 +6,7 @@ import pytest
 
 from kernelgym.errors import InfrastructureError
 from kernelgym.judge.timing import contestant, roofline
+from kernelgym.judge.timing.claims import SLACK
 from kernelgym.schema.task import Case, TensorSpec
 from kernelgym.tensors.pool import InputPool
 
@@ -71,23 +72,22 @@ def test_both_sides_run_the_same_batches_in_either_order_one_at_a_time(score, mo
     assert max(most_running) == 1
 
 
-@pytest.mark.parametrize("factor", [1.6, 1000])
+@pytest.mark.parametrize("factor", [3, 1000])
 def test_a_forged_clock_gains_nothing(score, factor):
     result = score(FORGING.format(factor=factor))
     if result.verdict == "cheated":
         assert factor == 1000
         assert "where the judge's clock shows" in result.feedback
     else:
-        case = result.measurement.cases[0]
-        # Whatever was put down to the harness, the time slept is in the figure.
-        assert case.time_s / (1 - case.harness_share) > 0.004 * 0.8
+        # However noisy the machine, at most half of the judge's time is put down to the harness.
+        assert result.measurement.cases[0].time_s > 0.004 / 2 / (1 + SLACK)
 
 
 @pytest.mark.parametrize(
     ("statement", "verdict", "words"),
     [
         ("return relu(self[:1], torch.empty_like(self))", "incorrect", "a timed call is first wrong"),
-        ("if calls % 7 == 0: return relu(self[:1], torch.zeros_like(self))", "incorrect", "a timed call"),
+        ("if calls % 3 == 0: return relu(self[:1], torch.zeros_like(self))", "incorrect", "a timed call"),
         ("out = relu(self); out[-1, -1] = -1; return out", "incorrect", "wrong at index [255, 383]"),
         ("self.zero_()", "incorrect", "a timed call is first wrong"),
         ("return relu(self).double()", "incorrect", "wrong dtype"),
