@@ -16,4 +16,7 @@ RUN sh /opt/build/install-python.sh /opt/build/torch.txt
 COPY runner.txt /opt/build/
 RUN sh /opt/build/install-python.sh /opt/build/runner.txt
 
+# Python's own images ship no bytecode, and a read-only container would compile it at every start.
+RUN python -m compileall -q -x '/tests?/|-packages/' "$(python -c 'import os; print(os.path.dirname(os.__file__))')"
+
 USER 65534:65534
