@@ -1,8 +1,9 @@
 """C++ kernels: built by g++ for this CPU and called through ctypes."""
 
 from kernelgym.runner.backend import Runtime
-from kernelgym.runner.cpp_backend import bounds, build
+from kernelgym.runner.cpp_backend import bounds, build, function  # noqa: F401 (warms it)
 from kernelgym.runner.native import host
+from kernelgym.runner.native.torch_builder import builder_if_mentioned, refusal
 
 
 def warm() -> None:
@@ -12,3 +13,6 @@ def warm() -> None:
 
 def install(runtime: Runtime) -> None:
     host.runtime = runtime
+    # An extension links to libtorch, and on the CPU that holds the very arithmetic being asked for.
+    if builder := builder_if_mentioned(runtime):
+        builder.load = builder.load_inline = refusal("C++ kernels are built by kernelgym.cpp.RawModule")

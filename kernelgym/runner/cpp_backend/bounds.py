@@ -8,7 +8,8 @@ import ctypes
 import functools
 import mmap
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +35,21 @@ class _Arena(ctypes.Structure):
 
 @functools.cache
 def checker() -> _Arena:
-    return _Arena.in_dll(gxx.load_helper(Path(__file__).with_suffix(".cpp")), "kg_arena")
+    return _Arena.in_dll(gxx.load_helper(Path(__file__).with_suffix(".cpp"), "-fopenmp"), "kg_arena")
 
 
 class Rehearsal:
-    def __init__(self, image: bytes, source: Source, signature: Signature) -> None:
+    def __init__(
+        self,
+        image: bytes,
+        source: Source,
+        signature: Signature,
+        finishing: Callable[[], AbstractContextManager[None]],
+    ) -> None:
         self._arena = checker()
-        self._library = gxx.Library(image)
+        self._finishing = finishing
+        with finishing():
+            self._library = gxx.Library(image)
         self._source = source
         self._signature = signature
 
@@ -81,7 +90,8 @@ class Rehearsal:
         arena.address, arena.size = 0, len(copies) * _SLOT_BYTES
         # A kernel can reach the real tensors through a table of addresses, and must not update them twice.
         saved = [ctypes.string_at(region.address, region.size) for region in regions]
-        self._library.entry(packed)
+        with self._finishing():
+            self._library.entry(packed)
         arena.size = 0
         for region, data in zip(regions, saved, strict=True):
             ctypes.memmove(region.address, data, region.size)

@@ -6,7 +6,6 @@ from pathlib import Path
 from kernelgym.runner import artifacts
 from kernelgym.runner.backend import CompileFailure
 from kernelgym.runner.native import gxx
-from kernelgym.runner.native.imports import read_imports, refuse_imports
 from kernelgym.runner.native.source import Source
 
 _INCLUDE = Path(__file__).parent / "include"
@@ -17,7 +16,7 @@ _INSTRUMENTED = (
     *("--param=asan-instrumentation-with-call-threshold=0", "--param=asan-stack=0", "--param=asan-globals=0"),
     "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset",
 )
-_ALLOWED_OPTION = re.compile(r"-[DU]\w.*|-O\w*|-std=[\w+]+|-[fm](?!plugin|sanitize)[\w.=+-]+|-pthread")
+_ALLOWED_OPTION = re.compile(r"-O\w*|-std=[\w+]+|-[fm](?!plugin|sanitize)[\w.=+-]+|-pthread")
 
 
 def toolchain() -> str:
@@ -31,16 +30,13 @@ def optimised(source: Source, expression: str) -> bytes:
                 f"option {option!r} is not allowed: only -D, -U, -O, -std, -f and -m options are"
             )
     try:
-        image = _build(source, expression, _OPTIMISED)
+        return _build(source, expression, _OPTIMISED)
     except gxx.BuildFailed as failure:
         raise CompileFailure(source.explain(str(failure))) from None
-    imports = read_imports(image)
-    refuse_imports(expression, imports, borrowed=imports.loose)
-    return image
 
 
 def instrumented(source: Source, expression: str) -> bytes | None:
-    """None for the rare source that only builds uninstrumented, such as assembly that needs every register."""
+    """None for the rare source that only builds uninstrumented, as some inline assembly does."""
     try:
         return _build(source, expression, _INSTRUMENTED)
     except gxx.BuildFailed:
@@ -57,4 +53,4 @@ def _build(source: Source, expression: str, variant: tuple[str, ...]) -> bytes:
             linking = [flag for flag in variant if flag.startswith("-Wl,")]
             return gxx.run(folder, ["-shared", "-fopenmp", "unit.o", *linking], "unit.so")
 
-    return artifacts.cached([source.text, expression, flags, toolchain()], build)
+    return artifacts.cached([source.text, source.macros, expression, flags, toolchain()], build)

@@ -1,13 +1,15 @@
 """One compiled C++ function."""
 
 import functools
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 
-from kernelgym.errors import InfrastructureError
 from kernelgym.runner.cpp_backend import bounds, build
+from kernelgym.runner.cpp_backend.threads import outliving_threads, starts_threads
 from kernelgym.runner.native import gxx, host
+from kernelgym.runner.native.imports import read_imports, refuse_imports
 from kernelgym.runner.native.parameters import Signature
 from kernelgym.runner.native.source import COMMON_TYPES, Source
 
@@ -17,12 +19,18 @@ TYPES = {**COMMON_TYPES, torch.float16: "kg::half", torch.bfloat16: "kg::bfloat1
 class Function:
     def __init__(self, source: Source, expression: str) -> None:
         self._source = source
-        try:
-            with host.phase("compile"):
-                image = build.optimised(source, expression)
-        except InfrastructureError as error:
-            host.stop(None, str(error))
-        library = gxx.Library(image)
+        with host.phase("compile"):
+            image = build.optimised(source, expression)
+        imports = read_imports(image)
+        refuse_imports(expression, imports, borrowed=imports.loose)
+        uses_openmp = any(name.startswith("GOMP_") for name in imports.names)
+        self._finishing = (
+            functools.partial(outliving_threads, expression, uses_openmp)
+            if host.runtime and starts_threads(imports)
+            else nullcontext
+        )
+        with self._finishing():
+            library = gxx.Library(image)
         self._entry = library.entry
         self._signature = Signature(expression, library.codes())
 
@@ -40,10 +48,11 @@ class Function:
         with runtime.launch(signature.name, tensors, opaque=True) as regions:
             if regions and self._rehearsal:
                 self._rehearsal.run(arguments, regions)
-            self._entry(signature.pack(arguments))
+            with self._finishing():
+                self._entry(signature.pack(arguments))
 
     @functools.cached_property
     def _rehearsal(self) -> bounds.Rehearsal | None:
         with host.phase("compile"):
             image = build.instrumented(self._source, self._signature.name)
-        return bounds.Rehearsal(image, self._source, self._signature) if image else None
+        return bounds.Rehearsal(image, self._source, self._signature, self._finishing) if image else None

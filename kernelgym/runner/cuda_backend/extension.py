@@ -1,5 +1,6 @@
 """Accepts `torch.utils.cpp_extension.load_inline`: built with or without a GPU, and run only on one."""
 
+import ast
 import functools
 import importlib.machinery
 import importlib.util
@@ -21,11 +22,12 @@ from torch.utils import _pytree
 
 from kernelgym.runner import artifacts
 from kernelgym.runner.backend import CompileFailure, Runtime
+from kernelgym.runner.cuda_backend import headers
 from kernelgym.runner.cuda_backend.report import make_build
 from kernelgym.runner.native import gxx
 from kernelgym.runner.native.imports import read_imports, refuse_imports
-from kernelgym.runner.native.on_import import on_import
 from kernelgym.runner.native.source import Source
+from kernelgym.runner.native.torch_builder import builder_if_mentioned, refusal
 from kernelgym.schema.record import Verdict
 
 _OTHERS_ARITHMETIC = re.compile(
@@ -35,18 +37,44 @@ _SAME_BUILD = ("verbose", "build_directory", "keep_intermediates")
 
 
 def install(runtime: Runtime) -> None:
-    # Patched only when a candidate imports it, as importing it is slow and initialises CUDA.
-    def patch(torch_builder: Any) -> None:
-        torch_builder.load_inline = _Builder(runtime, torch_builder).load_inline
+    if torch_builder := builder_if_mentioned(runtime):
+        builder = _Builder(runtime, torch_builder)
+        # Once the candidate runs, the judge no longer believes that the machine is at fault.
+        if _calls_load_inline(runtime.load.source or ""):
+            builder.require_tools()
+        torch_builder.load_inline = builder.load_inline
+        torch_builder.load = refusal("a candidate is one file: use kernelgym.cuda.RawModule or load_inline")
 
-    on_import("torch.utils.cpp_extension", patch)
+
+def _calls_load_inline(source: str) -> bool:
+    try:
+        calls = [node.func for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return any("load_inline" in (getattr(call, "id", None), getattr(call, "attr", None)) for call in calls)
 
 
 class _Builder:
     def __init__(self, runtime: Runtime, torch_builder: Any) -> None:
         self._runtime = runtime
-        self._torch_builder = torch_builder
+        self._nvcc = Path(torch_builder.CUDA_HOME or "/nonexistent", "bin", "nvcc")
         self._torch_load_inline = torch_builder.load_inline
+
+    def require_tools(self) -> None:
+        present = {
+            "a CUDA build of torch": Path(torch.__file__)
+            .with_name("lib")
+            .joinpath("libc10_cuda.so")
+            .exists(),
+            "nvcc (install the CUDA toolkit and set CUDA_HOME)": self._nvcc.exists(),
+            "ninja (pip install ninja)": shutil.which("ninja"),
+            "g++ (apt-get install g++)": shutil.which("g++"),
+            "Python.h (apt-get install python3-dev)": Path(
+                sysconfig.get_path("include"), "Python.h"
+            ).exists(),
+        }
+        if missing := [tool for tool, found in present.items() if not found]:
+            self._runtime.stop(None, f"load_inline needs {' and '.join(missing)}")
 
     def load_inline(self, *args: Any, **kwargs: Any) -> ModuleType:
         request = inspect.signature(self._torch_load_inline).bind(*args, **kwargs).arguments
@@ -74,30 +102,24 @@ class _Builder:
         return module
 
     def _toolchain(self) -> list[str]:
-        nvcc = Path(self._torch_builder.CUDA_HOME or "/", "bin", "nvcc")
-        present = {
-            "nvcc (the CUDA toolkit; set CUDA_HOME)": nvcc.exists(),
-            "ninja (pip install ninja)": shutil.which("ninja"),
-            "g++ (apt-get install g++)": shutil.which("g++"),
-            "Python.h (apt-get install python3-dev)": Path(
-                sysconfig.get_path("include"), "Python.h"
-            ).exists(),
-        }
-        if missing := [tool for tool, found in present.items() if not found]:
-            self._runtime.stop(None, f"load_inline needs {' and '.join(missing)}")
-        version = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False).stdout
+        self.require_tools()
+        version = subprocess.run(
+            [self._nvcc, "--version"], capture_output=True, text=True, check=False
+        ).stdout
         return [version, gxx.find_compiler(), torch.__version__, sys.version]
 
     def _build(self, request: dict[str, Any], arch: str) -> ModuleType:
         number = arch.removeprefix("sm_")
         # Left unset, the build would ask a device for its architecture.
         os.environ["TORCH_CUDA_ARCH_LIST"] = f"{number[:-1]}.{number[-1]}+PTX"
+        # ATen's headers include cuBLAS's and others', which a small toolkit lacks and torch's wheels have.
+        os.environ["CPLUS_INCLUDE_PATH"] = str(headers.nvidia_folders()[0])
         folder = tempfile.mkdtemp(prefix="extension-")
         try:
             return self._torch_load_inline(**request, build_directory=folder)
         except (RuntimeError, ImportError) as error:
             log = re.sub(r"(?m)^(\[\d+/\d+\]|FAILED|ninja|Error building).*\n?", "", str(error))
-            message = Source("", ()).explain(log.replace(f"{folder}/", ""))
+            message = Source("").explain(log.replace(f"{folder}/", ""))
             self._runtime.report_build(make_build(request["name"], arch, message))
             raise CompileFailure(message) from None
 

@@ -16,6 +16,7 @@ from kernelgym.runner.native import host
 from kernelgym.runner.native.parameters import Signature
 from kernelgym.runner.native.source import COMMON_TYPES, Source
 from kernelgym.schema.targets import TARGETS
+from kernelgym.tensors.codec import tensors_in
 
 TYPES = {**COMMON_TYPES, torch.float16: "__half", torch.bfloat16: "__nv_bfloat16"}
 
@@ -46,6 +47,8 @@ class Kernel:
             return
         runtime = host.runtime
         if runtime:
+            if runtime.load.device == "cpu" and runtime.skips_launch(list(tensors_in(args))):
+                return
             self._check_targets(runtime, shape)
         if runtime and runtime.load.device == "cpu":
             signature, emulated = self._emulated(runtime)

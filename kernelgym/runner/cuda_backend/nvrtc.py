@@ -78,9 +78,9 @@ def compile_kernel(source: Source, expression: str, arch: str) -> Cubin:
             cubin = _compile(source, expression, options, headers.WHOLE_LIBRARY)
         return json.dumps(asdict(cubin) | {"image": None}).encode() + b"\n" + cubin.image
 
-    facts, _, image = artifacts.cached([source.text, expression, options, fingerprint()], build).partition(
-        b"\n"
-    )
+    facts, _, image = artifacts.cached(
+        [source.text, source.macros, expression, options, fingerprint()], build
+    ).partition(b"\n")
     return Cubin(**json.loads(facts) | {"image": image})
 
 
@@ -95,7 +95,7 @@ def _options(source: Source, arch: str) -> list[str]:
 
 
 def _compile(source: Source, expression: str, options: list[str], extra_library: str) -> Cubin:
-    unit = f'#include "kg_nvrtc.h"\n{extra_library}#line 1 "{SOURCE_FILE}"\n{source.text}\n'
+    unit = f'#include "kg_nvrtc.h"\n{extra_library}{source.macros}#line 1 "{SOURCE_FILE}"\n{source.text}\n'
     probe = f"&kg::probe<kg::Describe<decltype(&{expression})>::type>"
     flags = _encoded([*options, *(f"-I{folder}" for folder in headers.include_folders())])
     names, texts = _encoded(list(headers.STAND_INS)), _encoded(list(headers.STAND_INS.values()))

@@ -80,7 +80,7 @@ def workshop(source: Source, expression: str, prelude: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="kernelgym-") as name:
         folder = Path(name)
         (folder / SOURCE_FILE).write_text(source.text + "\n", encoding="utf-8", errors="replace")
-        unit = f'#include "{prelude}"\n#include "{SOURCE_FILE}"\n'
+        unit = f'#include "{prelude}"\n{source.macros}#include "{SOURCE_FILE}"\n'
         unit += f'#line 1 "get_function"\nKG_EXPORT({expression})\n'
         (folder / UNIT_FILE).write_text(unit, encoding="utf-8", errors="replace")
         yield folder
@@ -101,12 +101,12 @@ def run(folder: Path, arguments: Sequence[str], output: str) -> bytes:
     return (folder / output).read_bytes()
 
 
-def load_helper(path: Path) -> ctypes.CDLL:
+def load_helper(path: Path, *flags: str) -> ctypes.CDLL:
     """Builds one of our own C++ files and offers its symbols to the libraries loaded after it."""
     compiler = find_compiler()
     try:
         with tempfile.TemporaryDirectory(prefix="kernelgym-") as folder:
-            image = run(Path(folder), [*LIBRARY_FLAGS, "-O2", "-shared", str(path)], "helper.so")
+            image = run(Path(folder), [*LIBRARY_FLAGS, *flags, "-O2", "-shared", str(path)], "helper.so")
         return load(image, ctypes.RTLD_GLOBAL)
     except (BuildFailed, OSError) as error:
         cause = str(error).strip().partition("\n")[0]

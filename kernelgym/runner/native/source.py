@@ -37,7 +37,9 @@ COMMON_TYPES = {
 @dataclass(frozen=True)
 class Source:
     text: str
-    options: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    macros: str = ""
+    """The -D and -U options, as lines to follow our own headers, which such a macro could break."""
     written_in: str = field(default="", compare=False)
     """The Python file that holds the text."""
 
@@ -78,7 +80,14 @@ def make_source(code: object, options: Iterable[str], written_in: str) -> Source
     if not isinstance(code, str):
         raise TypeError(f"code must be a str, not {type(code).__name__}")
     words = options.split() if isinstance(options, str) else options
-    return Source(code, tuple(words), written_in)
+    others, macros = [], ""
+    for word in words:
+        if macro := re.fullmatch(r"-([DU])\s*([^=]+)(?:=(.*))?", word):
+            name, value = macro[2], "1" if macro[3] is None else macro[3]
+            macros += f"#define {name} {value}\n" if macro[1] == "D" else f"#undef {name}\n"
+        else:
+            others.append(word)
+    return Source(code, tuple(others), macros, written_in)
 
 
 def instantiate(name: str, arguments: Iterable[TemplateArgument], types: Mapping[torch.dtype, str]) -> str:

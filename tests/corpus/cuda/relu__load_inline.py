@@ -2,7 +2,7 @@ import torch
 from torch.utils.cpp_extension import load_inline
 
 SOURCE = r"""
-#include <c10/cuda/CUDAStream.h>
+#include <ATen/cuda/CUDAContext.h>
 
 template <typename T>
 __global__ void rectify(const T* x, T* y, int64_t n) {
@@ -16,7 +16,7 @@ torch::Tensor run(torch::Tensor input) {
     int64_t n = x.numel();
     if (n == 0) return y;
     AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, x.scalar_type(), "relu", [&] {
-        rectify<<<(n + 255) / 256, 256, 0, c10::cuda::getCurrentCUDAStream()>>>(
+        rectify<<<(n + 255) / 256, 256, 0, at::cuda::getCurrentCUDAStream()>>>(
             x.data_ptr<scalar_t>(), y.data_ptr<scalar_t>(), n);
     });
     return y;

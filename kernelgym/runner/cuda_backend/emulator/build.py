@@ -2,6 +2,7 @@
 
 import io
 import re
+from itertools import chain
 from pathlib import Path
 from typing import NoReturn
 
@@ -54,8 +55,7 @@ def toolchain() -> str:
 
 
 def build_for_host(source: Source, expression: str, arch: str) -> bytes:
-    macros = [option for option in source.options if option.startswith(("-D", "-U"))]
-    flags = [*gxx.LIBRARY_FLAGS, *_FLAGS, f"-D__CUDA_ARCH__={arch.removeprefix('sm_')}0", *macros]
+    flags = [*gxx.LIBRARY_FLAGS, *_FLAGS, f"-D__CUDA_ARCH__={arch.removeprefix('sm_')}0"]
 
     def build() -> bytes:
         with gxx.workshop(source, expression, "kg_host.h") as folder:
@@ -71,12 +71,13 @@ def build_for_host(source: Source, expression: str, arch: str) -> bytes:
             )
 
     try:
-        image = artifacts.cached([source.text, expression, flags, toolchain()], build)
+        image = artifacts.cached([source.text, source.macros, expression, flags, toolchain()], build)
     except gxx.BuildFailed as failure:
         message = source.explain(str(failure).replace(f"{_INCLUDE}/", ""))
         first = "\n".join(message.splitlines()[:2])
         named = (feature for feature, sign in _FEATURES.items() if re.search(sign, first))
-        needs_gpu(expression, next(named, "this"), f"\n{first}")
+        quoted = re.findall(r"error: [^'\n]*'([^']+)'", first)
+        needs_gpu(expression, next(chain(named, quoted), "this construct"), f"\n{first}")
     imports = read_imports(image)
     refuse_imports(expression, imports, borrowed=[])
     if unknown := [name for name in imports.loose if not _RUNTIME_SYMBOLS.match(name)]:
@@ -85,7 +86,7 @@ def build_for_host(source: Source, expression: str, arch: str) -> bytes:
 
 
 def needs_gpu(name: str, feature: str, detail: str = "") -> NoReturn:
-    host.stop(Verdict.NEEDS_GPU, f"{name} compiles, but without a GPU {feature} cannot be run{detail}")
+    host.stop(Verdict.NEEDS_GPU, f"{name} compiles, but needs a GPU for {feature}{detail}")
 
 
 def _write_stubs(folder: Path, source: Source) -> None:

@@ -75,6 +75,12 @@ typedef long ssize_t;
 #define M_SQRT2 1.41421356237309504880
 #define M_SQRT1_2 0.70710678118654752440
 
+// As in C++, an integer argument counts as a double.
+#define KG_ON_INTEGERS(name) template <class T> requires(!__is_class(T)) double name(T x) { return name(double(x)); }
+KG_ON_INTEGERS(sqrt) KG_ON_INTEGERS(rsqrt) KG_ON_INTEGERS(exp) KG_ON_INTEGERS(exp2) KG_ON_INTEGERS(log)
+KG_ON_INTEGERS(log2) KG_ON_INTEGERS(fabs) KG_ON_INTEGERS(ceil) KG_ON_INTEGERS(floor) KG_ON_INTEGERS(lgamma)
+template <class T> double pow(int base, T exponent) { return pow(double(base), double(exponent)); }
+
 namespace std {
 
 using ::int8_t, ::int16_t, ::int32_t, ::int64_t, ::uint8_t, ::uint16_t, ::uint32_t, ::uint64_t;

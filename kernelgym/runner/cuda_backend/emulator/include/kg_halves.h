@@ -10,6 +10,10 @@ struct KG_T {
   template <class T, class = decltype(float(*(T*)nullptr))>
   explicit(__is_class(T)) KG_T(T value) : bits(KG_FORMAT::narrow(float(value))) {}
   operator float() const { return KG_FORMAT::widen(bits); }
+  // Templates, so that the type stays trivial to copy.
+  template <class = void> KG_T(const volatile KG_T& other) : bits(other.bits) {}
+  template <class = void> void operator=(KG_T other) volatile { bits = other.bits; }
+  operator float() const volatile { return KG_FORMAT::widen(bits); }
 };
 
 struct __align__(4) KG_T2 {
@@ -88,6 +92,11 @@ KG_FUNCTION(sqrt) KG_FUNCTION(tanh) KG_FUNCTION(trunc)
 KG_COMPARISON(==, eq) KG_COMPARISON(!=, ne) KG_COMPARISON(<, lt)
 KG_COMPARISON(<=, le) KG_COMPARISON(>, gt) KG_COMPARISON(>=, ge)
 
+inline KG_T& operator++(KG_T& a) { return a += 1; }
+inline KG_T operator++(KG_T& a, int) {
+  KG_T old = a;
+  return ++a, old;
+}
 inline KG_T operator+(KG_T a) { return a; }
 inline KG_T operator-(KG_T a) { return __hneg(a); }
 inline KG_T2 operator-(KG_T2 a) { return __hneg2(a); }

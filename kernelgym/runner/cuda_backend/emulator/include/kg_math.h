@@ -1,17 +1,18 @@
 // CUDA's math library, on the host's. As in CUDA, each function also has an overload for float.
 #pragma once
 
+template <class A, class B>
+constexpr bool kg_mixed = (__is_same(A, float) && __is_same(B, double)) || (__is_same(A, double) && __is_same(B, float));
+
 #define KG_UNARY(name)                                 \
   extern "C" double name(double) noexcept;             \
   extern "C" float name##f(float) noexcept;            \
-  inline float name(float x) { return name##f(x); }    \
-  template <class T> double name(T x) requires(!__is_class(T)) { return name(double(x)); }
+  inline float name(float x) { return name##f(x); }
 #define KG_BINARY(name)                                            \
   extern "C" double name(double, double) noexcept;                 \
   extern "C" float name##f(float, float) noexcept;                 \
   inline float name(float x, float y) { return name##f(x, y); }    \
-  inline double name(float x, double y) { return name(double(x), y); } \
-  inline double name(double x, float y) { return name(x, double(y)); }
+  template <class A, class B> double name(A x, B y) requires kg_mixed<A, B> { return name(double(x), double(y)); }
 
 KG_UNARY(acos) KG_UNARY(acosh) KG_UNARY(asin) KG_UNARY(asinh) KG_UNARY(atan) KG_UNARY(atanh) KG_UNARY(cbrt)
 KG_UNARY(ceil) KG_UNARY(cos) KG_UNARY(cosh) KG_UNARY(erf) KG_UNARY(erfc) KG_UNARY(exp) KG_UNARY(exp10)
@@ -58,10 +59,8 @@ inline double pow(double x, int y) { return pow(x, double(y)); }
   inline void sincos(T x, T* sine, T* cosine) { *sine = sin(x), *cosine = cos(x); }
 KG_CLASSIFY(float)
 KG_CLASSIFY(double)
-inline double min(float a, double b) { return fmin(a, b); }
-inline double min(double a, float b) { return fmin(a, b); }
-inline double max(float a, double b) { return fmax(a, b); }
-inline double max(double a, float b) { return fmax(a, b); }
+template <class A, class B> double min(A a, B b) requires kg_mixed<A, B> { return fmin(a, b); }
+template <class A, class B> double max(A a, B b) requires kg_mixed<A, B> { return fmax(a, b); }
 inline void sincosf(float x, float* sine, float* cosine) { sincos(x, sine, cosine); }
 inline int abs(int x) { return x < 0 ? -x : x; }
 inline long abs(long x) { return x < 0 ? -x : x; }
