@@ -161,9 +161,8 @@ def throughput(sandbox: str) -> None:
             )
             rates.append(len(tasks) / timed(lambda t=tasks, s=sources: gym.score_batch(t, s)))
     pin(os.getpid(), cores)
-    print(
-        f"rewards a second: {rates[0]:.2f} on one core, {rates[1]:.2f} on two ({rates[1] / rates[0]:.2f} times)"
-    )
+    one, two = rates
+    print(f"rewards a second: {one:.2f} on one core, {two:.2f} on two ({two / one:.2f} times)")
 
 
 def pin(pid: int, cores: list[int]) -> None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from kernelgym.judge.device import Device
+from kernelgym.judge.rehearsal import rehearse
 from kernelgym.judge.session import Rejection, Session
 from kernelgym.judge.timing import Unmeasured, measure
 from kernelgym.sandbox.base import Sandbox
@@ -117,6 +118,9 @@ class Judge:
 
     def _measure(self, task: Task, candidate: Session, seed: int, details: dict[str, Any]) -> None:
         if self.device.emulates(self.options.language):
+            if fault := rehearse(task, candidate):
+                details["failed_kind"] = "timed"
+                raise Rejection(Verdict.CHEATED, fault)
             details["unmeasured"] = "checked without a GPU; emulated time is not a speed"
             return
 

@@ -47,6 +47,9 @@ class Runtime(Protocol):
         a torch extension does, so PyTorch calls inside it stay watched.
         """
 
+    def skips_launch(self, tensors: Sequence[torch.Tensor]) -> bool:
+        """To ask before emulating a launch. True in a rehearsal, where only host code is of interest."""
+
     def host(self) -> AbstractContextManager[None]:
         """Suspends a launch around a callback of the candidate's, such as a grid function."""
 

@@ -23,10 +23,21 @@ from kernelgym.runner.calls import Outcome, WatchedCalls
 from kernelgym.runner.masquerade.cuda_api import pose_as_gpu
 from kernelgym.runner.watch.gate import trusting
 from kernelgym.runner.watch.watch import Watch
-from kernelgym.schema.messages import Built, Call, Done, Failure, Load, Packed, Phase, PhaseChange, Returned
+from kernelgym.schema.messages import (
+    Built,
+    Call,
+    Done,
+    Failure,
+    Load,
+    Packed,
+    Phase,
+    PhaseChange,
+    Rehearse,
+    Returned,
+)
 from kernelgym.schema.record import Build, Verdict
 from kernelgym.tasks.ops import resolve_op
-from kernelgym.tensors.codec import pack, unpack
+from kernelgym.tensors.codec import pack, unpack, unpack_blank
 from kernelgym.tensors.precision import ieee_float32
 from kernelgym.wire import Channel, PeerClosed
 
@@ -37,7 +48,7 @@ _NOT_WATCHED: AbstractContextManager[Sequence[Region]] = nullcontext(())
 
 def warm(language: str) -> None:
     """Does in the parent what every child would otherwise repeat. It must start no thread pool."""
-    for model in (Load, Call, Packed, PhaseChange, Done, Failure, Returned, Build, Built):
+    for model in (Load, Call, Rehearse, Packed, PhaseChange, Done, Failure, Returned, Build, Built):
         model.model_rebuild()
     torch.broadcast_shapes((1,), (1,))  # its first call imports sympy
     timed.warm()
@@ -86,11 +97,7 @@ class Runner:
 
     def watched_call(self, args: list[Any], kwargs: dict[str, Any], reuse_buffers: bool = False) -> Outcome:
         args, kwargs = self._calls.admit([args, kwargs], reuse_buffers)
-        # The candidate gets lists of its own, so that ours still name every input afterwards.
-        own_args = [list(value) if isinstance(value, list) else value for value in args]
-        with self._blaming(importing=False), self._watch.over(is_call=True):
-            result = self.entry(*own_args, **kwargs)
-        return self._calls.account(args, kwargs, result)
+        return self._calls.account(args, kwargs, self._call_entry(args, kwargs))
 
     def timing(self) -> AbstractContextManager[None]:
         """Around calls of `entry` at full speed. The seals wait for the watched call that follows them."""
@@ -105,6 +112,11 @@ class Runner:
     ) -> AbstractContextManager[Sequence[Region]]:
         self.launch_count += 1
         return self._watch.launch(name, tensors, opaque) if self._watch.active else _NOT_WATCHED
+
+    def skips_launch(self, tensors: Sequence[torch.Tensor]) -> bool:
+        if self._watch.ledger.is_blank:
+            self._watch.skip_launch(tensors)
+        return self._watch.ledger.is_blank
 
     def host(self) -> AbstractContextManager[None]:
         return self._watch.host() if self._watch.active else nullcontext()
@@ -131,6 +143,12 @@ class Runner:
         with self._sending, suppress(PeerClosed):
             self._send(Failure(verdict=verdict, message=message[:10_000], builds=self._take_builds()))
         os._exit(0)
+
+    def _call_entry(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        # The candidate gets lists of its own, so that ours still name every input afterwards.
+        own_args = [list(value) if isinstance(value, list) else value for value in args]
+        with self._blaming(importing=False), self._watch.over(is_call=True):
+            return self.entry(*own_args, **kwargs)
 
     def _prepare(self) -> None:
         load = self.load
@@ -161,6 +179,10 @@ class Runner:
         self.entry = entry
 
     def _handle(self, message: dict[str, Any], payload: bytearray) -> tuple[BaseModel, bytes | bytearray]:
+        if message["do"] == "rehearse":
+            self._watch.ledger.go_blank()
+            self._call_entry(*self._calls.admit(unpack_blank(Rehearse.model_validate(message).inputs), False))
+            return Done(), b""
         if message["do"] != "call":
             return self._timed.handle(message, payload)
         call = Call.model_validate(message)

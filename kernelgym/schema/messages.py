@@ -47,6 +47,14 @@ class Call(Frozen):
     """Put the new values into the previous call's tensors."""
 
 
+class Rehearse(Frozen):
+    """A watched call on blank inputs of a timed shape, in which launches are skipped. It comes last."""
+
+    do: Literal["rehearse"] = "rehearse"
+    inputs: Packed
+    """With no payload."""
+
+
 class PhaseChange(Frozen):
     phase: Phase
 

@@ -70,6 +70,14 @@ def can_pack(dtype: torch.dtype) -> bool:
 
 
 def pack(value: Any) -> tuple[Packed, bytearray]:
+    packed, storages = pack_layout(value)
+    payload = bytearray()
+    for storage in storages:
+        payload += storage_bytes(storage).cpu().numpy().data
+    return packed, payload
+
+
+def pack_layout(value: Any) -> tuple[Packed, list[torch.UntypedStorage]]:
     numbers: dict[torch.UntypedStorage, int] = {}
 
     def encode(item: Any) -> Any:
@@ -85,10 +93,7 @@ def pack(value: Any) -> tuple[Packed, bytearray]:
         return item
 
     encoded = encode(value)
-    payload = bytearray()
-    for storage in numbers:
-        payload += storage_bytes(storage).cpu().numpy().data
-    return Packed(value=encoded, storage_bytes=tuple(storage.nbytes() for storage in numbers)), payload
+    return Packed(value=encoded, storage_bytes=tuple(storage.nbytes() for storage in numbers)), list(numbers)
 
 
 def unpack(packed: Packed, payload: bytearray, device: torch.device | str = "cpu") -> Any:
@@ -98,6 +103,11 @@ def unpack(packed: Packed, payload: bytearray, device: torch.device | str = "cpu
     whole = torch.frombuffer(payload, dtype=torch.uint8) if payload else torch.empty(0, dtype=torch.uint8)
     parts = whole.split(list(sizes)) if sizes else ()
     return _decode(packed.value, [part.to(device, copy=True).untyped_storage() for part in parts], MAX_DEPTH)
+
+
+def unpack_blank(packed: Packed) -> Any:
+    """On storages that are never written, which cost no memory until they are."""
+    return _decode(packed.value, [torch.UntypedStorage(size) for size in packed.storage_bytes], MAX_DEPTH)
 
 
 def _decode(item: Any, storages: list[torch.UntypedStorage], depth: int) -> Any:

@@ -16,7 +16,15 @@ def draw_inputs(
     task: Task, case: Case, dtype: str, seed: int, device: str | torch.device = "cpu"
 ) -> tuple[list[Any], dict[str, Any]]:
     """Every positional argument, and the keyword-only ones that the case gives."""
-    drawing = _Drawing(case, dtype, seed, torch.device(device))
+    return _as_call(task, case, _Drawing(case, dtype, seed, torch.device(device)))
+
+
+def blank_inputs(task: Task, case: Case, dtype: str) -> tuple[list[Any], dict[str, Any]]:
+    """The same call with tensors that have a layout but no values."""
+    return _as_call(task, case, _Blanks(case, dtype, 0, torch.device("cpu")))
+
+
+def _as_call(task: Task, case: Case, drawing: "_Drawing") -> tuple[list[Any], dict[str, Any]]:
     args, kwargs = [], {}
     for parameter in task.parameters:
         if parameter.keyword_only:
@@ -38,10 +46,7 @@ def draw_by_name(case: Case, dtype: str, seed: int) -> dict[str, Any]:
 def default_value(expression: str) -> Any:
     if expression.startswith("torch."):
         return constant(expression.removeprefix("torch."))
-    try:
-        return ast.literal_eval(expression)
-    except (ValueError, SyntaxError):
-        raise UsageError(f"a parameter's default is not a Python literal: {expression!r}") from None
+    return ast.literal_eval(expression)
 
 
 def constant(name: str) -> Any:
@@ -76,23 +81,23 @@ class _Drawing:
 
     def _tensor(self, spec: TensorSpec) -> torch.Tensor:
         dtype = getattr(torch, spec.dtype or self._dtype)
-        stride = spec.stride or torch.empty(spec.shape, device="meta").stride()
+        stride = spec.stride or [math.prod(spec.shape[axis + 1 :]) or 1 for axis in range(len(spec.shape))]
         stored = [min(size, 1) if step == 0 else size for size, step in zip(spec.shape, stride, strict=True)]
         if spec.derived:
-            values = self._derive(spec.derived).reshape(stored)
+            derived = self._derive(spec.derived).reshape(stored)
+            values = derived.to(dtype, copy=True, memory_format=torch.contiguous_format)
         else:
             values = self._random(spec.values, stored, dtype)
             self._place_special(values, spec.values)
-        values = values.to(dtype, copy=bool(spec.derived), memory_format=torch.contiguous_format)
         if spec.stride is None and not spec.offset:
-            return values.contiguous()
+            return values
         span = 1 + sum((size - 1) * step for size, step in zip(stored, stride, strict=True))
         length = spec.offset + (span if values.numel() else 0)
         # The gaps hold plausible values, so that a kernel which reads them is wrong and no worse.
         junk = spec.values.model_copy(update={"ascending": False})
-        if junk.draw == "distinct":
+        if junk.draw == "distinct" or (spec.derived and not dtype.is_floating_point):
             junk = junk.model_copy(update={"draw": "integers"})
-        storage = self._random(junk, [length], dtype).to(dtype)
+        storage = self._random(junk, [length], dtype)
         storage.as_strided(stored, stride, spec.offset).copy_(values)
         return storage.as_strided(spec.shape, stride, spec.offset)
 
@@ -118,7 +123,7 @@ class _Drawing:
             drawn *= torch.randint(2, shape, dtype=torch.int8, **source) * 2 - 1
         if values.ascending:
             drawn = drawn.sort(values.axis).values.contiguous()
-        return drawn.to(wide) if dtype.is_floating_point else drawn.long()
+        return (drawn.to(wide) if dtype.is_floating_point else drawn).to(dtype)
 
     def _place_special(self, tensor: torch.Tensor, values: Values) -> None:
         flat, size = tensor.view(-1), tensor.numel()
@@ -141,3 +146,13 @@ class _Drawing:
                 args[name] = value.float()
         result = operator.attrgetter(derived.op)(torch.ops)(**args)
         return result if isinstance(result, torch.Tensor) else result[derived.output]
+
+
+class _Blanks(_Drawing):
+    def _tensor(self, spec: TensorSpec) -> torch.Tensor:
+        dtype = getattr(torch, spec.dtype or self._dtype)
+        stride = spec.stride or [math.prod(spec.shape[axis + 1 :]) or 1 for axis in range(len(spec.shape))]
+        span = 1 + sum(max(size - 1, 0) * step for size, step in zip(spec.shape, stride, strict=True))
+        return torch.empty(spec.offset + span, dtype=dtype, device="meta").as_strided(
+            spec.shape, stride, spec.offset
+        )

@@ -228,6 +228,16 @@ def test_forgetting_the_device_fails_as_it_would_on_a_gpu(any_gym, program, smal
     assert "CPU tensor" in result.feedback
 
 
+@pytest.mark.parametrize(
+    "large", ["self.relu()", "copy(self).relu_()", "copy(self.contiguous().clamp(min=0))"]
+)
+def test_pytorch_kept_for_the_timed_shapes_is_found(any_gym, program, small_relu, large):
+    timed = Case(kind="timed", args={"self": TensorSpec(shape=(2048, 2048))})
+    source = program(f"def kernel(self):\n    return {large} if self.numel() > 1_000_000 else relu(self)")
+    result = any_gym.score(small_relu.model_copy(update={"timed": (timed,)}), source)
+    assert (result.verdict, result.failed_kind) == ("cheated", "timed"), result.feedback
+
+
 def test_what_needs_the_driver_is_neither_right_nor_wrong(gym, program, small_relu):
     source = program("def kernel(self):\n    torch.cuda.CUDAGraph()\n    return relu(self)")
     assert gym.score(small_relu, source).verdict == "needs_gpu"

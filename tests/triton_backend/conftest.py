@@ -27,6 +27,9 @@ class RecordingRuntime:
         self.report_build = self.builds.append
         self.watching, self.in_launch = True, False
 
+    def skips_launch(self, tensors):
+        return False
+
     @contextlib.contextmanager
     def launch(self, name, tensors):
         self.launches.append((name, tensors))

@@ -98,12 +98,14 @@ class Kernel(CompiledHandle):
         return self._mode.prepare(self.variant)
 
     def launch(self, grid: Sequence[int], values: Sequence[object]) -> None:
-        runtime, program = self._mode.runtime, self._program
+        runtime, tensors = self._mode.runtime, arguments.tensors_among(values)
+        if runtime.skips_launch(tensors):
+            return
+        program = self._program
         grid = arguments.checked_grid(self.name, grid)
         programs: int = math.prod(grid)
         if program.makes_descriptors and programs:
             scratch_allocator()(_DESCRIPTOR_BYTES * programs, _DESCRIPTOR_BYTES, 0)
-        tensors = arguments.tensors_among(values)
         given = arguments.emulator_arguments(self.variant, values, program.parameters)
         backwards = self._mode.runs_backwards(self.variant)
         with runtime.launch(self.name, tensors) as regions, runtime.phase("emulate"):

@@ -33,6 +33,7 @@ class Block:
     host_elements: int = 0
     """Size of the largest piece of host-made data that fed it; UNSEEN_WRITE after a write that we missed."""
     returned: bool = False
+    is_blank: bool = False
     truth: torch.Tensor | None = None
     """A copy of its bytes as last seen."""
     decoy: int | None = None
@@ -45,6 +46,8 @@ class Block:
         return torch.empty(0, dtype=torch.uint8) if storage is None else storage_bytes(storage)
 
     def veil(self) -> None:
+        if self.is_blank:
+            return
         contents = self.contents()
         self.truth = contents.clone()
         if self.secret:
@@ -53,7 +56,7 @@ class Block:
 
     def unveil(self) -> None:
         contents = self.contents()
-        if self.truth is not None and contents.numel():
+        if self.truth is not None and contents.numel() and not self.is_blank:
             if (
                 self.decoy is not None
                 and contents.shape == self.truth.shape
@@ -103,6 +106,13 @@ class Ledger:
 
     def __init__(self) -> None:
         self._blocks: weakref.WeakKeyDictionary[torch.UntypedStorage, Block] = weakref.WeakKeyDictionary()
+        self.is_blank = False
+
+    def go_blank(self) -> None:
+        """For a rehearsal: from now on provenance is followed, but no byte is copied or compared."""
+        self.is_blank = True
+        for block in self._blocks.values():
+            block.is_blank = True
 
     def all(self) -> dict[torch.UntypedStorage, Block]:
         return dict(self._blocks)
@@ -126,6 +136,9 @@ class Ledger:
         """The same tensor in a new storage between guard bands, its block not yet veiled."""
         if not _has_memory(tensor):
             return tensor
+        if self.is_blank:
+            self._enter(tensor, None)
+            return tensor
         size = tensor.untyped_storage().nbytes()
         housing = torch.full((size + 2 * GUARD_BYTES,), POISON, dtype=torch.uint8, device=tensor.device)
         # A slice of a storage is a storage, so the candidate sees the offset and size that it expects.
@@ -139,6 +152,7 @@ class Ledger:
         storage = tensor.untyped_storage()
         used = tensor.numel() * tensor.element_size()
         block = self._blocks[storage] = Block(weakref.ref(storage), tensor.is_floating_point(), used, housing)
+        block.is_blank = self.is_blank
         return block
 
 

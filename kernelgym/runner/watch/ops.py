@@ -118,7 +118,7 @@ class OpRules:
             for target in targets:
                 if written := self._ledger.find(target):
                     written.inherit(read, replacing=role is Role.COPY and self._is_whole(target))
-            if self._load.moves_data and role is Role.COPY:
+            if self._load.moves_data and role is Role.COPY and not self._ledger.is_blank:
                 copy = self._ledger.find(result)
                 if copy and copy.secret and not copy.launched:
                     self.rearranged.append(result.clone())

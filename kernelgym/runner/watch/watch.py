@@ -94,6 +94,12 @@ class Watch:
             with self._running(_Launch(name, tensors)), trusting(not opaque):
                 yield [Region(storage.data_ptr(), storage.nbytes()) for storage in live]
 
+    def skip_launch(self, tensors: Sequence[torch.Tensor]) -> None:
+        """In a rehearsal, takes every floating argument that host code did not make for an output."""
+        with self._lock, bookkeeping():
+            for block in self.ledger.blocks_of(tensors):
+                block.secret |= block.floating and not block.host_elements
+
     @contextmanager
     def host(self) -> Iterator[None]:
         """Suspends the launch in progress, if there is one."""
