@@ -12,7 +12,7 @@ from rich.text import Text
 from kernelgym.results.metrics import NOT_RUN, Metrics
 from kernelgym.results.ranking import RankBy, Ranked, rank_candidates, representative
 from kernelgym.results.read import read_run
-from kernelgym.results.setup import model_label
+from kernelgym.results.setup import model_label, suite_label
 from kernelgym.results.tables import ranking_table
 from kernelgym.results.text import count, one_line, percent, plain_text, quantity, times
 from kernelgym.schema.leaderboard import Leaderboard
@@ -43,7 +43,7 @@ def print_summary(run_dir: Path | str, rank_by: RankBy = "speedup", console: Con
     metrics = Metrics(read_run(run_dir))
     results, settings = metrics.results, metrics.results.run.settings
     device = results.run.environment.device_name or settings.device or "no device"
-    title = f"{model_label(settings.model)} on {settings.suite}: {settings.language}, {device}"
+    title = f"{model_label(settings.model)} on {suite_label(results.run)}: {settings.language}, {device}"
     console.print(Text(one_line(title), style="bold"), soft_wrap=True, end="\n\n")
 
     if len(metrics.task_ids) <= MAX_ROWS:
@@ -180,7 +180,7 @@ def _totals(metrics: Metrics, rank_by: RankBy) -> Iterable[str | Text]:
         yield f"By turn: {', '.join(map(percent, metrics.pass_by_turn()))}"
     yield Text("Verdicts: ") + _counts(metrics.outcomes.items())
 
-    reasons = Counter(a.headline for a in results.attempts.values() if a.passed and a.headline)
+    reasons = metrics.unmeasured_reasons()
     why = f" ({reasons.most_common(1)[0][0]})" if reasons else ""
     speedup, energy = metrics.geometric_mean("speedup"), metrics.geometric_mean("energy_ratio")
     if speedup:

@@ -41,7 +41,7 @@ def report(
     if math.isnan(min_change):
         raise UsageError("--min-change must be a number")
     made = make_report(read_runs(runs), read_runs(against), min_change / 100)
-    print(made.markdown, end="", flush=True)
+    typer.echo(made.markdown.encode(), nl=False)  # As bytes: the report is UTF-8 in any locale.
     if fail_on_regression and made.regressions:
         print(f"kernelgym: {count(made.regressions, 'task')} regressed", file=sys.stderr)
         raise typer.Exit(1)

@@ -10,7 +10,7 @@ from kernelgym.results.entries import make_cell, make_entry
 from kernelgym.results.metrics import Metrics, PerTask, differ_on_same_tasks, mean_over_tasks
 from kernelgym.results.ranking import pareto_front, tie_groups
 from kernelgym.results.read import RunResults
-from kernelgym.results.setup import Setup
+from kernelgym.results.setup import Setup, suite_label
 from kernelgym.results.text import count
 from kernelgym.schema.leaderboard import Board, Entry, TaskRow
 
@@ -29,7 +29,7 @@ class Standings:
 
 
 def build_standings(runs: Sequence[RunResults]) -> list[Standings]:
-    """The boards, that with the most runs first."""
+    """The boards: timed ones first, then those with the most runs."""
     groups: list[tuple[Setup, list[RunResults]]] = []
     setups = {run: Setup.of(run) for run in runs}
     # A run with nothing correct has no timing method to disagree about: it joins a board and founds none.
@@ -39,9 +39,13 @@ def build_standings(runs: Sequence[RunResults]) -> list[Standings]:
             groups.append((setups[run], [run]))
         else:
             members.append(run)
-    groups.sort(key=lambda group: (-len(group[1]), not group[0].methods))
+    groups.sort(key=lambda group: _prominence(*group), reverse=True)
     names = _unique_names(runs)
     return [_standings(setup, members, names, groups[0][0]) for setup, members in groups]
+
+
+def _prominence(setup: Setup, runs: list[RunResults]) -> tuple[bool, bool, int, int]:
+    return bool(setup.methods), not runs[0].run.settings.dtypes, len(runs), len(setup.tasks)
 
 
 def _unique_names(runs: Sequence[RunResults]) -> dict[RunResults, str]:
@@ -77,12 +81,15 @@ def _standings(setup: Setup, runs: list[RunResults], names: dict[RunResults, str
         if repeats[entry.label] > 1:
             entries[metrics] = entry.model_copy(update={"label": f"{entry.label}, {entry.run}"})
 
-    identity = repr((setup.suite_hash, sorted(setup.tasks), setup.device, setup.language, setup.method))
+    identity = repr(
+        (setup.suite_hash, sorted(setup.tasks), setup.dtypes, setup.device, setup.language, setup.method)
+    )
     board = Board(
         id=hashlib.sha256(identity.encode()).hexdigest()[:8],
-        title=f"{setup.language} on {setup.suite}",
+        title=f"{setup.language} on {suite_label(runs[0].run)}",
         suite=setup.suite,
         suite_hash=setup.suite_hash,
+        dtypes=setup.dtypes,
         device=setup.device,
         language=setup.language,
         method=setup.method,
@@ -145,12 +152,13 @@ def _notes(members: list[Metrics], setup: Setup) -> Iterator[str]:
         yield f"Part of the suite only: the tasks that match {', '.join(globs)}."
     if runs[0].unavailable:
         yield f"Left out: {count(len(runs[0].unavailable), 'task')} that the installed torch lacked."
+    reasons = sum((metrics.unmeasured_reasons() for metrics in members), Counter[str]())
+    why = f": {reasons.most_common(1)[0][0].rstrip('.')}" if reasons else ""
     if not setup.methods:
-        attempts = (attempt for metrics in members for attempt in metrics.results.attempts.values())
-        reasons = Counter(attempt.headline for attempt in attempts if attempt.passed and attempt.headline)
-        why = f": {reasons.most_common(1)[0][0].rstrip('.')}" if reasons else ""
         yield f"Correctness only. Speed and energy were not measured{why}."
-    elif len(setup.methods) > 1:
+    elif not any(attempt.energy_j for metrics in members for attempt in metrics.results.attempts.values()):
+        yield f"Energy was not measured{why}."
+    if setup.methods and len(setup.methods) > 1:
         yield "These figures mix versions of the measuring method. Score the replies again to get one."
     if len(torches := sorted({run.environment.versions.get("torch", "unknown") for run in runs})) > 1:
         yield f"Eager is not the same in all runs: they used torch {' and '.join(torches)}."

@@ -10,14 +10,14 @@ from kernelgym.results.attempt import Attempt
 from kernelgym.results.metrics import Metrics
 from kernelgym.results.ranking import representative
 from kernelgym.results.read import RunResults
-from kernelgym.results.setup import Setup, device_label
+from kernelgym.results.setup import Setup, device_label, suite_label
 
 Status = Literal["passing", "failing", "undecided"]
 ShiftedFigure = Literal["speedup", "energy_j", "energy_ratio"]
 
 _TRAITS: dict[str, Callable[[RunResults], str | None]] = {
     "model": lambda results: results.run.settings.model,
-    "suite": lambda results: results.run.settings.suite,
+    "suite": lambda results: suite_label(results.run),
     "language": lambda results: results.run.settings.language,
     "device": lambda results: device_label(results.run),
     "kind": lambda results: results.run.settings.device,

@@ -74,6 +74,7 @@ def published_settings(run: Run) -> dict[str, str]:
         "platform": run.environment.platform or None,
         "sandbox": settings.sandbox,
         "timeout": settings.timeout_s and f"{settings.timeout_s:g} s",
+        "memory limit": settings.memory_gb and f"{settings.memory_gb:g} GiB",
         "prompts": settings.prompts_hash and settings.prompts_hash[:12],
         "replies from": settings.replies_from,
         "temperature": settings.temperature,

@@ -110,6 +110,10 @@ class Metrics:
     def _errored_tasks(self) -> set[str]:
         return {key.task for key in self.results.errors}
 
+    def unmeasured_reasons(self) -> Counter[str]:
+        """Why passing candidates lack speed or energy figures."""
+        return Counter(a.headline for a in self.results.attempts.values() if a.passed and a.headline)
+
     def passes(self, k: int = 1) -> PerTask:
         """pass@k."""
         return self._at_k(map(len, self._passing), k)

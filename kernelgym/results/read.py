@@ -21,6 +21,7 @@ RUN_FILE = "run.json"
 RECORDS_FILE = "records.jsonl"
 ERRORS_FILE = "errors.jsonl"
 REVOCATIONS_FILE = "revocations.jsonl"
+DIRECTIONS = ("forward", "backward")
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +117,10 @@ def read_run_file(folder: Path) -> Run:
             raise UsageError(f"{path}:{_line_of(text, ['settings', name])}: {name} is {number}")
     if not run.tasks or len({task.id for task in run.tasks}) < len(run.tasks):
         raise UsageError(f"{path}:{_line_of(text, ['tasks'])}: tasks must list each task of the run once")
+    for index, task in enumerate(run.tasks):
+        if task.direction not in DIRECTIONS:
+            line = _line_of(text, ["tasks", index, "direction"])
+            raise UsageError(f"{path}:{line}: direction is {task.direction!r}, not forward or backward")
     return run
 
 

@@ -9,8 +9,8 @@ from kernelgym.results.compare import Comparison, Shift, pair_runs, status
 from kernelgym.results.entries import published_settings
 from kernelgym.results.metrics import Figure, Metrics
 from kernelgym.results.ranking import representative
-from kernelgym.results.read import RunResults
-from kernelgym.results.setup import Setup, device_label, language_label, model_label
+from kernelgym.results.read import DIRECTIONS, RunResults
+from kernelgym.results.setup import Setup, device_label, language_label, model_label, suite_label
 from kernelgym.results.text import (
     count,
     markdown_code,
@@ -59,7 +59,7 @@ def make_report(new: Sequence[RunResults], old: Sequence[RunResults], min_change
 
 def _title(results: RunResults) -> str:
     run = results.run
-    what = f"{language_label(run)} on {run.settings.suite}"
+    what = f"{language_label(run)} on {suite_label(run)}"
     return " · ".join(map(markdown_text, [model_label(run.settings.model), what, device_label(run)]))
 
 
@@ -105,7 +105,12 @@ def _facts(results: RunResults) -> dict[str, str]:
     run, setup = results.run, Setup.of(results)
     facts = {"model": model_label(run.settings.model), "suite": setup.suite_version}
     facts |= {"tasks matching": ", ".join(run.settings.task_globs)} if run.settings.task_globs else {}
-    facts |= {"language": setup.language, "device": setup.device, "measuring": setup.method}
+    facts |= {
+        "dtypes": setup.dtypes,
+        "language": setup.language,
+        "device": setup.device,
+        "measuring": setup.method,
+    }
     facts |= {"samples": str(run.settings.samples), "turns": str(run.settings.turns)}
     return facts | run.environment.versions | published_settings(run)
 
@@ -124,10 +129,7 @@ def _pass_counts(new: Metrics, comparison: Comparison | None) -> str:
     runs = [new, comparison.old] if comparison else [new]
     groups = {
         metrics: {"**All**": metrics.task_ids}
-        | {
-            f"**{name.capitalize()}**": metrics.tasks_by("direction").get(name, [])
-            for name in ("forward", "backward")
-        }
+        | {f"**{name.capitalize()}**": metrics.tasks_by("direction").get(name, []) for name in DIRECTIONS}
         | {markdown_text(family): tasks for family, tasks in metrics.tasks_by("family").items()}
         for metrics in runs
     }

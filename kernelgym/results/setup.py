@@ -17,6 +17,11 @@ def model_label(model: str) -> str:
     return "baseline (rule-based, not an LLM)" if model == "baseline" else model
 
 
+def suite_label(run: Run) -> str:
+    dtypes = sorted(set(run.settings.dtypes))
+    return f"{run.settings.suite} narrowed to {' and '.join(dtypes)}" if dtypes else run.settings.suite
+
+
 def device_label(run: Run) -> str:
     kind, name = run.settings.device, run.environment.device_name
     if kind is None:
@@ -32,6 +37,7 @@ class Setup:
     suite_hash: str
     tasks: frozenset[tuple[str, str]]
     """Ids and hashes."""
+    dtypes: str
     device: str
     language: str
     effort: str
@@ -46,6 +52,7 @@ class Setup:
             suite=settings.suite,
             suite_hash=settings.suite_hash,
             tasks=frozenset((task.id, task.hash) for task in run.tasks),
+            dtypes=" and ".join(sorted(set(settings.dtypes))) or "all",
             device=device_label(run),
             language=language_label(run),
             effort=settings.effort,
@@ -59,9 +66,9 @@ class Setup:
     @property
     def method(self) -> str:
         if not self.methods:
-            return f"{self.effort}, nothing timed"
+            return f"{self.effort} effort with nothing timed"
         versions = " and ".join(sorted(str(version) for version in self.methods if version is not None))
-        return f"{self.effort}, method {versions}" if versions else self.effort
+        return f"{self.effort} effort with timing method {versions or 'unknown'}"
 
     def differences(self, other: Self) -> list[str]:
         """Why runs of this setup cannot be ranked with those of `other`; empty if they can."""
@@ -75,11 +82,13 @@ class Setup:
     def measuring_differences(self, other: Self) -> list[str]:
         """Why one task's figures do not compare between the two setups."""
         found = []
+        if self.dtypes != other.dtypes:
+            found.append(f"dtypes are {self.dtypes}, not {other.dtypes}")
         if self.device != other.device:
             found.append(f"device is {self.device}, not {other.device}")
         if self.language != other.language:
             found.append(f"language is {self.language}, not {other.language}")
         known = self.methods is not None and other.methods is not None
         if self.effort != other.effort or (known and self.methods != other.methods):
-            found.append(f"measuring method is ({self.method}), not ({other.method})")
+            found.append(f"measuring method is {self.method}, not {other.method}")
         return found

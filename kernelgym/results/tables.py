@@ -75,7 +75,8 @@ def _cells(entry: Entry) -> dict[str, str | None]:
 
 
 def _rate(rate: Estimate) -> str:
-    return f"{percent(rate.value)} ({percent(rate.low)} to {percent(rate.high)})"
+    spread = f" ({percent(rate.low)} to {percent(rate.high)})" if rate.low < rate.high else ""
+    return percent(rate.value) + spread
 
 
 def _mean(mean: Mean | None) -> str | None:
@@ -88,7 +89,7 @@ def _csv_row(board: Board, entry: Entry) -> dict[str, str | float | None]:
     fast = entry.fast_p_at_k and entry.fast_p_at_k["1"]
     row: dict[str, str | float | None] = {"rank": entry.rank, "tied": entry.tied, "model": entry.model}
     row |= {"label": entry.label, "run": entry.run, "board": board.id}
-    row |= board.model_dump(include={"suite", "suite_hash", "device", "language", "method"})
+    row |= board.model_dump(include={"suite", "suite_hash", "dtypes", "device", "language", "method"})
     row |= {"tasks": len(board.tasks), "tasks_passed": entry.tasks_passed}
     row |= {"samples": entry.samples, "turns": entry.turns, "unfinished": entry.unfinished}
     figures = {

@@ -82,6 +82,8 @@ class Board(Frozen):
     title: str
     suite: str
     suite_hash: str
+    dtypes: str
+    """`all`, or those that the runs were narrowed to."""
     device: str
     language: str
     method: str

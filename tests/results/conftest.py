@@ -1,6 +1,7 @@
 """Made-up runs, whose right metrics can be worked out on paper."""
 
 import json
+import logging
 import sys
 
 import pytest
@@ -79,6 +80,7 @@ def cli(monkeypatch, capsys):
     """Runs the `kernelgym` command; returns its exit status, stdout and stderr."""
 
     def run(*arguments):
+        monkeypatch.setattr(logging.getLogger("kernelgym"), "handlers", [])
         monkeypatch.setattr(sys, "argv", ["kernelgym", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
             main()

@@ -47,6 +47,10 @@ def test_unmeasured_figures_have_a_reason_and_no_column(make_run, record):
     assert lines[-1] == "Speedup and energy: not measured (no GPU)"
 
 
+def test_a_narrowed_run_says_so(make_run, record):
+    assert "aten narrowed to float32" in summary(make_run([record("a")], dtypes=["float32"]))[0]
+
+
 def test_many_samples_show_the_best_of_each_task(make_run, record):
     records = [record("a", speedup=1 + n, sample=n) for n in range(30)]
     records += [record("b", "timeout" if n else "crashed", sample=n) for n in range(30)]

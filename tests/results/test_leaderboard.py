@@ -6,6 +6,9 @@ import sys
 import pytest
 from markdown_it import MarkdownIt
 
+from kernelgym.results.read import read_run_file
+from kernelgym.results.site.details import replay_command
+
 TASKS = [f"aten.op{number}.default" for number in range(60)]
 
 
@@ -65,6 +68,7 @@ def test_speed_ranks_first_and_the_pass_rate_splits_its_ties(solving, boards):
         ({"suite_hash": "ffff"}, "suite version is aten ffff, not aten a1b2c3d4e5f6"),
         ({"tasks": TASKS[:10], "task_globs": ["*op?.*"]}, "tasks differ"),
         ({"device_name": "Other CPU"}, "device is Other CPU (cpu), not Test CPU (cpu)"),
+        ({"dtypes": ["float32"]}, "dtypes are float32, not all"),
         ({"device": "cuda"}, "device is"),
         ({"arch": ["sm_80"]}, "compiled for sm_80"),
         ({"language": "cpp"}, "language is C++, not Triton"),
@@ -190,6 +194,24 @@ def test_a_mistaken_revocation_is_refused(solving, cli, arguments, message):
     status, _, errors = cli("revoke", run, *arguments)
     assert status == 2 and message in errors
     assert not (run / "revocations.jsonl").exists()
+
+
+def test_the_replay_command_carries_what_shapes_a_verdict(solving, cli, monkeypatch, tmp_path):
+    settings = {
+        "language": "cuda",
+        "arch": ["sm_80", "sm_90"],
+        "timeout_s": 5,
+        "entry": "go",
+        "dtypes": ["float16"],
+    }
+    command = replay_command(read_run_file(solving("a", [], **settings)).settings, "aten.relu.default")
+    assert command == (
+        "kernelgym score aten.relu.default candidate.py --language cuda "
+        "--arch sm_80,sm_90 --dtype float16 --entry go --timeout 5"
+    )
+    monkeypatch.chdir(tmp_path)
+    status, _, errors = cli(*command.split()[1:], "--seed", 1)
+    assert status == 2 and "candidate.py" in errors, "`score` takes every option, and misses only the file"
 
 
 def test_an_unwritable_folder_is_bad_usage(solving, cli, tmp_path):

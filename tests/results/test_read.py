@@ -1,4 +1,5 @@
 import json
+import logging
 
 import pytest
 
@@ -25,11 +26,11 @@ def test_whole_records_are_read_again_by_offset(folder):
     assert [record.feedback for record in results.records(attempts)] == ["correct", "naïve ✓ \u2028"]
 
 
-def test_a_last_line_torn_at_any_byte_is_skipped_with_a_warning(folder, caplog):
+def test_a_last_line_torn_at_any_byte_is_skipped_with_a_warning(folder, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("kernelgym"), "handlers", [])
     path = folder / "records.jsonl"
     last, first, *_ = path.read_bytes().splitlines(keepends=True)
     for torn in [*(last[:length] for length in range(1, len(last) - 1)), last[:40] + b"\n", b"\0" * 512]:
-        path.unlink()  # Overwriting makes ext4 wait for the disk.
         path.write_bytes(first + torn)
         caplog.clear()
         assert list(read_run(folder).attempts) == [("b", 0, 0)]
@@ -100,6 +101,7 @@ def test_other_broken_lines_are_not_taken_for_torn_ones(folder, damage, line):
         ('"samples": 1', '"samples": "many"', "settings.samples"),
         ('"turns": 1', '"turns": 0', "turns is 0"),
         ('"id": "c"', '"id": 3', "tasks.2.id"),
+        ('"direction": "forward"', '"direction": "Forward"', "direction is 'Forward'"),
         ('"suite": "aten"', '"suite": aten', "invalid JSON"),
     ],
 )

@@ -2,6 +2,9 @@
 
 import shlex
 import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -201,6 +204,21 @@ def test_the_theme_follows_the_system_until_switched(page):
 def test_a_stale_link_says_so(page):
     page.goto(f"{page.url}#task=gone")
     expect(page.get_by_role("alert")).to_contain_text("no such task")
+
+
+def test_the_site_works_from_a_subfolder_of_a_web_server(browser, site):
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site.parent)
+    ) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        page = browser.new_page()
+        try:
+            page.goto(f"http://127.0.0.1:{server.server_port}/{site.name}/#task=aten.op0.default")
+            page.click("td.name a")
+            expect(page.locator(".source")).to_contain_text("# quick 0 1 1")
+        finally:
+            page.close()
+            server.shutdown()
 
 
 def test_the_ranking_shows_without_javascript(browser, site):

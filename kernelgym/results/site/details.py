@@ -15,6 +15,7 @@ from kernelgym.schema.run import RunSettings
 
 CHUNK_BYTES = 512 << 10
 CANDIDATE_FILE = "candidate.py"
+_DEFAULTS = JudgeOptions()
 
 
 def replay_command(settings: RunSettings, task: str) -> str:
@@ -24,7 +25,11 @@ def replay_command(settings: RunSettings, task: str) -> str:
         words += ["--suite", settings.suite]
     if settings.arch:
         words += ["--arch", ",".join(settings.arch)]
-    if settings.timeout_s not in (None, JudgeOptions().timeout_s):
+    for dtype in settings.dtypes:
+        words += ["--dtype", dtype]
+    if settings.entry != _DEFAULTS.entry:
+        words += ["--entry", settings.entry]
+    if settings.timeout_s not in (None, _DEFAULTS.timeout_s):
         words += ["--timeout", f"{settings.timeout_s:g}"]
     return shlex.join(words)
 

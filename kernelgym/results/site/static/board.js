@@ -106,7 +106,7 @@ function rateColumn(name, figure) {
     });
     return [
       el("span", { class: "rate" }, el("b", {}, percent(value)), bar),
-      under(range(figure(row), percent)),
+      low < high && under(range(figure(row), percent)),
     ];
   };
   return { name, value: (row) => figure(row).value, cell, class: "text" };

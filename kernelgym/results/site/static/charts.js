@@ -21,9 +21,11 @@ function logAxis(title, [low, high], spell) {
     for (let power = Math.floor(Math.log10(low)); power <= Math.log10(high); power++) decades.push(power);
     const inRange = (values) => values.filter((value) => value >= low * 0.999 && value <= high * 1.001);
     const ladder = (multiples) => inRange(decades.flatMap((power) => multiples.map((m) => m * 10 ** power)));
-    if (high / low < 10) return linearAxis(title, [low, high], spell).ticks(Math.min(most - 1, 6));
+    if (high / low < 3) return linearAxis(title, [low, high], spell).ticks(Math.min(most - 1, 6));
     const sparse = decades.filter((power) => power % Math.ceil(decades.length / most) === 0);
-    const fitting = [ladder([1, 2, 5]), ladder([1, 3]), ladder([1])].find((values) => values.length <= most);
+    const fitting = [[1, 1.5, 2, 3, 5, 7], [1, 2, 5], [1, 3], [1]]
+      .map(ladder)
+      .find((values) => values.length <= most);
     return fitting ?? inRange(sparse.map((power) => 10 ** power));
   };
   return { title, spell, ticks, share: (value) => Math.log(value / low) / Math.log(high / low) };
