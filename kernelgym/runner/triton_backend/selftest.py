@@ -58,6 +58,9 @@ class _Unwatched:
         self.builds: list[Build] = []
         self.report_build = self.builds.append
 
+    def skips_launch(self, tensors: Sequence[torch.Tensor]) -> bool:
+        return False
+
     @contextlib.contextmanager
     def launch(self, *_: object) -> Iterator[tuple[()]]:
         yield ()
