@@ -58,7 +58,7 @@ class _Unwatched:
         self.builds: list[Build] = []
         self.report_build = self.builds.append
 
-    def skips_launch(self, tensors: Sequence[torch.Tensor]) -> bool:
+    def skips_launch(self, tensors: object) -> bool:
         return False
 
     @contextlib.contextmanager
