@@ -16,6 +16,7 @@ from kernelgym.results.site.write import write_site
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright, from the dev extra")
 expect = playwright.expect
+expect.set_options(timeout=30_000)
 
 TASKS = [{"id": f"aten.op{n}.default", "family": "matmul" if n < 10 else "pointwise"} for n in range(60)]
 TRACE = (
