@@ -48,7 +48,7 @@ def main() -> None:
     # The judge's own ops are small; idle OpenMP threads would spin on the cores that candidates need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     notices = logging.getLogger("kernelgym")
-    notices.addHandler(logging.StreamHandler())
+    notices.handlers = [logging.StreamHandler()]
     notices.setLevel(logging.INFO)
     try:
         app()

@@ -31,6 +31,8 @@ def replay_command(settings: RunSettings, task: str) -> str:
         words += ["--entry", settings.entry]
     if settings.timeout_s not in (None, _DEFAULTS.timeout_s):
         words += ["--timeout", f"{settings.timeout_s:g}"]
+    if settings.memory_gb not in (None, _DEFAULTS.memory_gb):
+        words += ["--memory-gb", f"{settings.memory_gb:g}"]
     return shlex.join(words)
 
 
