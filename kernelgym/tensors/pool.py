@@ -78,8 +78,12 @@ class InputPool:
         sets = 1 if len(sliding) == len(specs) else min(rotation_bytes // sum(sizes) + 2, _MAX_SETS)
         emptied = {n: _flat(specs[n], 0) for n in sliding}
         self._sets = [drawn] + [list(tensors_in(draw(emptied))) for _ in range(sets - 1)]
-        self.addresses = {t.untyped_storage().data_ptr() for tensors in self._sets for t in tensors} - {0}
+        storages = [tensor.untyped_storage() for tensors in self._sets for tensor in tensors]
+        self._addresses = [range(s.data_ptr(), s.data_ptr() + s.nbytes()) for s in storages]
         self.largest_input = max(like.numel() for like in likes)
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return any(tensor.data_ptr() in addresses for addresses in self._addresses)
 
     def fingerprint(self) -> str:
         tails = (window.values[-_ALIGNMENT_BYTES:] for window in self._windows.values())

@@ -27,7 +27,16 @@ ROTATION = 1 << 20
 def task_of(task_id, **args):
     parameters = [{"name": name, "type": ""} for name in args]
     cases = [{"kind": "timed", "args": args}]
-    return Task(id=task_id, signature="", parameters=parameters, meaning="", family="", cases=cases)
+    direction = "backward" if "backward" in task_id else "forward"
+    return Task(
+        id=task_id,
+        direction=direction,
+        signature="",
+        parameters=parameters,
+        meaning="",
+        family="",
+        cases=cases,
+    )
 
 
 def pool_of(task, seed=1):
@@ -112,15 +121,25 @@ def test_a_receipt_takes_the_same_elements_whatever_the_strides(shape):
             0,
             32 + 256,
         ),
+        (
+            task_of(
+                "aten._adaptive_avg_pool2d_backward.default",
+                grad_output={"shape": [1, 2, 2]},
+                self={"shape": [1, 8, 8]},
+            ),
+            0,
+            16 + 256,
+        ),
     ],
-    ids=["product", "in place and broadcast", "mostly unread"],
+    ids=["product", "in place and broadcast", "mostly unread", "only its shape is used"],
 )
 def test_the_roofline_counts_only_what_a_call_cannot_avoid(task, flops, size):
     demand = Workload(task, TimedCall(task.cases[0], "float32", False), CPU, 0).demand
     assert (demand.flops, demand.bytes) == (flops, size)
     ceilings = Ceilings(bytes_per_s=1e3, float32_flops=1e2, peak_flops=1e4)
     assert demand.roofline_s(ceilings) == max(size / 1e3, flops / 1e2)
-    assert demand.floor_s(ceilings, "cuda", eager_s=1e-3) < 1e-3
+    assert demand.floor_s(ceilings, "cuda", eager_s=100) == pytest.approx(size / 1e3 / 1.5)
+    assert demand.floor_s(ceilings, "cuda", eager_s=1e-3) == 0
 
 
 def test_a_case_whose_inputs_cannot_vary_is_not_timed():

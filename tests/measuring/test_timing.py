@@ -7,7 +7,7 @@ import pytest
 from kernelgym.errors import InfrastructureError
 from kernelgym.judge.timing import contestant, roofline
 from kernelgym.judge.timing.claims import SLACK
-from kernelgym.schema.task import Case, TensorSpec
+from kernelgym.schema.task import Case, TensorSpec, Values
 from kernelgym.tensors.pool import InputPool
 
 HONEST = "kernel = relu"
@@ -109,6 +109,13 @@ def test_changing_its_ways_in_timed_calls_overturns_the_verdict(score, statement
     assert f"Case (timed): self=float32[256, 384]\nSeed: {result.seed}" in result.feedback
 
 
+def test_handing_back_the_input_is_caught_even_where_its_values_are_right(score):
+    positive = Case(kind="timed", args={"self": TensorSpec(shape=(99, 99), values=Values(draw="uniform"))})
+    result = score(when_timed("relu(self[:1]); return self"), change={"timed_small": (positive,)})
+    assert result.verdict == "incorrect"
+    assert "shares memory with an input" in result.feedback
+
+
 def test_pytorch_at_the_timed_size_only_is_seen_by_the_watch(score):
     result = score("def kernel(self): return self.relu() if self.numel() > 1000 else relu(self)")
     assert (result.verdict, result.failed_kind) == ("cheated", "timed")
@@ -133,7 +140,7 @@ def test_what_pytorch_may_do_is_still_allowed_in_timed_calls(score):
 
 
 def test_a_time_under_the_physical_floor_is_not_accepted(score, monkeypatch):
-    monkeypatch.setitem(roofline._HEADROOM, "cpu", 1e-4)
+    monkeypatch.setattr(roofline.Demand, "floor_s", lambda *_: 100.0)
     result = score(HONEST)
     assert (result.verdict, result.speedup) == ("correct", None)
     assert "bandwidth and arithmetic rule out" in result.unmeasured

@@ -1,16 +1,17 @@
 """The least time that a call can take, from the bytes that it must move and its arithmetic."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch.utils.flop_counter import flop_registry
 
 from kernelgym.judge.reference import Reference
 from kernelgym.schema.base import DeviceKind
-from kernelgym.schema.task import Task
+from kernelgym.schema.task import Case, Task
 from kernelgym.schema.timed import Ceilings
 from kernelgym.tasks.ops import resolve_op
+from kernelgym.tensors.codec import map_tensors
+from kernelgym.tensors.pool import Call, sliding_tensors
 
 _HEADROOM: dict[DeviceKind, float] = {"cuda": 1.5, "cpu": 4.0}
 """How far a kernel may outrun ceilings that eager set. A CPU's last cache may hold the whole rotation."""
@@ -30,12 +31,13 @@ class Demand:
         return max(self.bytes / ceilings.bytes_per_s, self.flops / rate)
 
     def floor_s(self, ceilings: Ceilings, device: DeviceKind, eager_s: float) -> float:
-        """No honest call is quicker. If eager beats the count, the count is wrong for this op."""
+        """No honest call is quicker; 0 if eager itself shows that the count is wrong for this op."""
         least = max(self.bytes / ceilings.bytes_per_s, self.flops / _AVOIDABLE_FLOPS / ceilings.peak_flops)
-        return min(least, eager_s) / _HEADROOM[device]
+        floor_s = least / _HEADROOM[device]
+        return floor_s if floor_s <= eager_s else 0.0
 
 
-def demand_of(task: Task, args: list[Any], kwargs: dict[str, Any], reference: Reference) -> Demand:
+def demand_of(task: Task, case: Case, call: Call, reference: Reference) -> Demand:
     inputs = reference.inputs
     fresh = [
         output
@@ -47,13 +49,32 @@ def demand_of(task: Task, args: list[Any], kwargs: dict[str, Any], reference: Re
         # Indices, masks and bounds may leave most of the data unread.
         moved = selectors + fresh
     else:
-        moved = inputs + fresh + [inputs[n] for n in reference.mutated]
+        # A backward op may take an input for its shape alone, and an in-place one may only overwrite it.
+        doubtful = {
+            n for n in sliding_tensors(task, case) if task.direction == "backward" or n in reference.mutated
+        }
+        read = [t for n, t in enumerate(inputs) if n not in doubtful or _is_read(t, call, reference)]
+        moved = read + fresh + [inputs[n] for n in reference.mutated]
     count_flops = flop_registry.get(getattr(resolve_op(task.id), "overloadpacket", None))
     result = reference.outputs if reference.is_sequence else reference.outputs[0]
     return Demand(
         bytes=sum(map(_distinct_bytes, moved)),
-        flops=count_flops(*args, **kwargs, out_val=result) if count_flops else 0,
+        flops=count_flops(*call[0], **call[1], out_val=result) if count_flops else 0,
         half_precision=any(tensor.is_floating_point() and tensor.element_size() < 4 for tensor in inputs),
+    )
+
+
+def _is_read(tensor: torch.Tensor, call: Call, reference: Reference) -> bool:
+    """Whether the answer changes once it is filled with one of its own values, which keeps it valid."""
+    filled = tensor[(0,) * tensor.dim()].expand(tensor.shape)
+    changed = Reference(reference.task, *map_tensors(lambda t: filled if t is tensor else t, call))
+    return tensor.numel() == 1 or any(
+        isinstance(before, torch.Tensor)
+        # Loosely, since atomics make some ops differ from run to run.
+        and (
+            before.shape != after.shape or not torch.allclose(before.float(), after.float(), 0.02, 1e-6, True)
+        )
+        for before, after in zip(reference.native, changed.native, strict=True)
     )
 
 

@@ -83,7 +83,7 @@ class Workload:
         eager_answer = _eager_answer(task, args, kwargs, reference)
         self.eager_dtypes = [eager_answer[n].dtype for n in parts]
         """On a CPU, eager's statistics may be narrower than the task defines them."""
-        self.demand: Demand = demand_of(task, args, kwargs, reference)
+        self.demand: Demand = demand_of(task, call.case, (args, kwargs), reference)
         rotation, held = _memory_budgets(device)
         self.plan = Prepare(
             task=task.model_copy(update={"cases": (call.case,), "timed": (), "timed_small": ()}),

@@ -92,6 +92,8 @@ class _PreparedCase:
 
     def inspect(self, request: Inspect) -> tuple[Inspected, bytes]:
         parts = self._held[request.call]
+        if any(map(self._pool.holds, parts)):
+            self._host.stop(Verdict.INCORRECT, "the output of a timed call shares memory with an input")
         with self._host.timing(), self._tripwire.ignoring() if self._tripwire else nullcontext():
             chosen = [part.reshape(-1)[slice_positions(part.numel(), request.seed)] for part in parts]
             return Inspected(shapes=tuple(tuple(part.shape) for part in parts)), to_bytes(chosen)

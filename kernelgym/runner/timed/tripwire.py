@@ -37,7 +37,7 @@ class Tripwire:
     def __init__(self, pool: InputPool, cheated: Callable[[str], NoReturn]) -> None:
         self.suspect: str | None = None
         """An op on something as large as the data, which may be a copy of it or the candidate's own table."""
-        self._addresses = pool.addresses
+        self._pool = pool
         self._large = max(pool.largest_input, _SMALL_ELEMENTS)
         self._cheated = cheated
         self._library = torch.library.Library("aten", "IMPL")
@@ -56,7 +56,7 @@ class Tripwire:
 
     def _trip(self, op: OpOverload, keys: Any, *args: Any, **kwargs: Any) -> Any:
         tensors = [tensor for tensor in tensors_in((args, kwargs)) if tensor.layout == torch.strided]
-        if any(tensor.untyped_storage().data_ptr() in self._addresses for tensor in tensors):
+        if any(map(self._pool.holds, tensors)):
             self._cheated(f"PyTorch computed {op} on the data, but only in calls that were being timed")
         if any(tensor.is_floating_point() and tensor.numel() >= self._large for tensor in tensors):
             self.suspect = str(op)
