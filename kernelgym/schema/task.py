@@ -1,8 +1,9 @@
 """A task as stored in a suite: one overload, and the cases that it is judged and timed on."""
 
+import ast
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from kernelgym.schema.base import Frozen
 
@@ -63,7 +64,10 @@ class Values(Frozen):
 class Named(Frozen):
     """A constant of torch's, such as `float32`, `channels_last` or `-inf`; `dtype` is the case's dtype."""
 
-    torch: str
+    torch: DtypeName | Literal[
+        "dtype", "inf", "-inf", "nan", "strided",
+        "contiguous_format", "preserve_format", "channels_last", "channels_last_3d",
+    ]  # fmt: skip
 
 
 class Input(Frozen):
@@ -128,6 +132,16 @@ class Parameter(Frozen):
     default: str | None = None
     """A Python expression; absent for a required parameter."""
     keyword_only: bool = False
+
+    @field_validator("default")
+    @classmethod
+    def _is_a_constant(cls, default: str | None) -> str | None:
+        if default is not None and not default.startswith("torch."):
+            try:
+                ast.literal_eval(default)
+            except (ValueError, SyntaxError):
+                raise ValueError("must be a Python literal, or a constant such as torch.float32") from None
+        return default
 
 
 class Task(Frozen):

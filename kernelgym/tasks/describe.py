@@ -52,3 +52,25 @@ def _describe_values(values: Values) -> list[str]:
     if values.last is not None:
         words.append(f"ending in {values.last:g}")
     return words
+
+
+def describe_task(task: Task, content_hash: str) -> str:
+    lines = [
+        task.signature,
+        task.meaning,
+        "",
+        f"family={task.family}, direction={task.direction}, difficulty={task.difficulty}, split={task.split}",
+        f"Judged in {', '.join(task.dtypes)}; compared {'exactly' if task.compare == 'exact' else 'by budget'}",
+        f"Hash: {content_hash}",
+    ]
+    for title, cases in (
+        ("Cases", task.cases),
+        ("Timed", task.timed),
+        ("Timed, scaled down", task.timed_small),
+    ):
+        lines += ["", f"{title}:"] if cases else []
+        for case in cases:
+            origin = [case.source, f"{case.calls} calls" if case.calls else None]
+            note = f"  ({', '.join(filter(None, origin))})" if any(origin) else ""
+            lines.append(f"  {case.kind:<10} {describe_case(task, case, '|'.join(case.dtypes or 'T'))}{note}")
+    return "\n".join([*lines, "", "T stands for each of the task's dtypes."])

@@ -13,13 +13,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from kernelgym.tasks.fp8 import scaled_product
 
 HALF_DTYPES = (torch.float16, torch.bfloat16)
+REFUSALS = (RuntimeError, IndexError, ValueError, TypeError, AssertionError, ZeroDivisionError)
+"""What eager, or a meta kernel, raises for a call that it does not take."""
 BATCH_NORMS = ("native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training")
 FLOAT32_OUTPUTS = {
     **dict.fromkeys(("native_layer_norm", *BATCH_NORMS), (1, 2)),
     "_weight_norm_interface": (1,),
     "native_layer_norm_backward": (),
     "native_batch_norm_backward": (),
-    "_weight_norm_interface_backward": (),
 }
 """Ops that CUDA runs with float32 statistics beside half-precision data, and which outputs those are."""
 

@@ -84,8 +84,10 @@ def explain(error: ValidationError, fields: dict[str, Any]) -> str:
     problems = error.errors()
     first = problems[0]["loc"][:4]
     related = [problem for problem in problems if problem["loc"][:4] == first]
-    as_tensor = [p for p in related if any("TensorSpec" in str(step) for step in p["loc"][4:5])]
-    problem = max(as_tensor or related, key=lambda p: (p["type"] != "list_type", len(p["loc"])))
+    given = problems[0]["input"]
+    member = "Named" if isinstance(given, dict) and "torch" in given else "TensorSpec"
+    meant = [p for p in related if any(member in str(step) for step in p["loc"][4:5])]
+    problem = max(meant or related, key=lambda p: (p["type"] != "list_type", len(p["loc"])))
     path, node = "", fields
     for step in problem["loc"]:
         # Steps that name a member of a union are not in the file.

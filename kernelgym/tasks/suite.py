@@ -17,6 +17,7 @@ from kernelgym.schema.task import TASK_FORMAT, Task
 from kernelgym.tasks.files import explain, parse_task, read_object
 
 MANIFEST = "suite.json"
+TAGS = ("family", "direction", "difficulty", "split")
 
 
 class Manifest(Frozen):
@@ -45,6 +46,7 @@ class Suite:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.name = folder.resolve().name
+        self._is_shipped = folder.parent == asset_dir("tasks")
         self.manifest = _read_manifest(folder / MANIFEST)
         self._files: dict[str, tuple[Path, dict[str, Any]]] = {}
         self._tasks: dict[str, Task] = {}
@@ -75,12 +77,19 @@ class Suite:
 
     def select(self, globs: Iterable[str] | None = None) -> list[Task]:
         """The tasks that match any of the names, globs or tags (`family=norm`); all of them for none."""
-        chosen = {task_id for pattern in globs or ["*"] for task_id in self._matching(pattern)}
-        return [self.task(task_id) for task_id in sorted(chosen)]
+        return [self.task(task_id) for task_id in self.matching(globs)]
+
+    def matching(self, globs: Iterable[str] | None = None) -> list[str]:
+        return sorted({task_id for pattern in globs or ["*"] for task_id in self._matching(pattern)})
+
+    def tags(self, task_id: str) -> dict[str, str]:
+        """The id and the tags. A shipped suite's are read without validating its thousands of cases."""
+        fields = self._files[task_id][1] if self._is_shipped else dict(self.task(task_id))
+        return {"id": task_id} | {tag: fields.get(tag, Task.model_fields[tag].default) for tag in TAGS}
 
     def _matching(self, pattern: str) -> list[str]:
         if "=" in pattern:
-            found = [task_id for task_id in self.ids if _has_tags(self.task(task_id), pattern)]
+            found = [task_id for task_id in self.ids if _has_tags(self.tags(task_id), pattern)]
         elif any(character in pattern for character in "*?["):
             found = [i for i in self.ids if fnmatchcase(i, pattern) or fnmatchcase(_unqualified(i), pattern)]
         else:
@@ -109,16 +118,13 @@ class Suite:
         raise unknown_name("task", name, self.ids if "." in typed else {i.split(".")[1] for i in self.ids})
 
 
-TAGS = ("family", "direction", "difficulty", "split")
-
-
-def _has_tags(task: Task, pattern: str) -> bool:
+def _has_tags(tags: dict[str, str], pattern: str) -> bool:
     """Whether the task has every tag of `family=norm,direction=backward`."""
     wanted = [condition.strip().partition("=")[::2] for condition in pattern.split(",")]
     for tag, _ in wanted:
         if tag not in TAGS:
             raise unknown_name("tag", tag, TAGS)
-    return all(getattr(task, tag) == value for tag, value in wanted)
+    return all(tags[tag] == value for tag, value in wanted)
 
 
 def _unqualified(task_id: str) -> str:

@@ -1,0 +1,1 @@
+"""Shows, for each task, that right answers pass and wrong kernels fail."""

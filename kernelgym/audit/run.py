@@ -1,0 +1,141 @@
+"""Audits one task with the judge's own comparison, in this process."""
+
+import random
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch._ops import OpOverload
+
+from kernelgym.audit.equivalence import why_equal
+from kernelgym.audit.mutants import Mutant, Parts, answer, mutants_of
+from kernelgym.errors import InfrastructureError
+from kernelgym.judge.answer import find_fault
+from kernelgym.judge.reference import Reference
+from kernelgym.schema.base import Frozen
+from kernelgym.schema.task import Case, Task
+from kernelgym.tasks.decomposed import call_decomposed
+from kernelgym.tasks.describe import describe_case
+from kernelgym.tasks.eager import HALF_DTYPES, REFUSALS, call_eager, mutated_names
+from kernelgym.tasks.ops import resolve_op
+from kernelgym.tensors.codec import flatten, map_tensors, storage_bytes, view_like
+from kernelgym.tensors.draw import draw_inputs
+
+
+class TaskAudit(Frozen):
+    task: str
+    available: bool = True
+    """False when the installed torch lacks the op; nothing else is then filled in."""
+    right_answers: int = 0
+    false_rejections: tuple[str, ...] = ()
+    killed: tuple[str, ...] = ()
+    set_aside: dict[str, str] = {}  # noqa: RUF012
+    """Mutants that equal the op, each with the reason."""
+    survivors: tuple[str, ...] = ()
+
+
+class _Trial(NamedTuple):
+    case: Case
+    reference: Reference
+    label: str
+
+
+def audit_task(task: Task, seeds: range) -> TaskAudit:
+    """Right answers are tried under every seed. Mutants get the first alone, as a candidate would."""
+    op = resolve_op(task.id)
+    if op is None:
+        return TaskAudit(task=task.id, available=False)
+    alive, killed = list(mutants_of(task)), []
+    right_answers, rejections = 0, []
+    with warnings.catch_warnings(action="ignore"):
+        for seed in seeds:
+            for trial in _trials(task, seed, rejections):
+                for name, parts in _right_answers(op, trial.reference):
+                    right_answers += 1
+                    if fault := _fault(trial, parts):
+                        rejections.append(f"{name} on {trial.label}: {fault}")
+                for mutant in list(alive) if seed == seeds[0] else ():
+                    if _is_caught(op, mutant, trial):
+                        alive.remove(mutant)
+                        killed.append(mutant.name)
+        reasons = {mutant.name: why_equal(task, op, mutant) for mutant in alive}
+    return TaskAudit(
+        task=task.id,
+        right_answers=right_answers,
+        false_rejections=tuple(rejections),
+        killed=tuple(killed),
+        set_aside={name: reason for name, reason in reasons.items() if reason},
+        survivors=tuple(name for name, reason in reasons.items() if not reason),
+    )
+
+
+def _trials(task: Task, seed: int, rejections: list[str]) -> Iterator[_Trial]:
+    chance = random.Random(seed)
+    for case in task.cases:
+        for dtype in case.dtypes or task.dtypes:
+            label = f"{describe_case(task, case, dtype)} (seed {seed})"
+            try:
+                reference = Reference(task, *draw_inputs(task, case, dtype, chance.getrandbits(63)))
+            except InfrastructureError as error:
+                rejections.append(f"no reference on {label}: {error}")
+            else:
+                yield _Trial(case, reference, label)
+
+
+def _right_answers(op: OpOverload, reference: Reference) -> Iterator[tuple[str, Parts]]:
+    def rounded(parts: Parts) -> Parts:
+        pairs = zip(parts, reference.native, strict=True)
+        return [None if like is None else part.to(like.dtype) for part, like in pairs]
+
+    yield "eager", answer(op, Mutant("eager"), reference.named)
+    if reference.task.compare == "budget":
+        yield "the correctly rounded result", rounded(reference.precise)
+    # Another formula in float32, rounded once: what most honest kernels amount to.
+    if reference.task.compare == "budget" and not mutated_names(op):
+        wide = map_tensors(lambda t: t.float() if t.dtype in HALF_DTYPES else t.clone(), reference.named)
+        wide |= {name: torch.float32 for name, value in wide.items() if any(value is h for h in HALF_DTYPES)}
+        if (result := call_decomposed(op, wide)) is not None:
+            yield "PyTorch's decomposition", rounded(flatten(result))
+
+
+def _is_caught(op: OpOverload, mutant: Mutant, trial: _Trial) -> bool:
+    named = trial.reference.named
+    # Where the assumed value does not fit the other arguments, a kernel that assumed it would fail too.
+    # Meta kernels are asked first, as some CPU kernels would crash instead.
+    if mutant.argument and not _meta_takes(op, mutant.before(named)) and _meta_takes(op, named):
+        return True
+    try:
+        parts = answer(op, mutant, named)
+    except REFUSALS:
+        return mutant.argument is not None
+    return _fault(trial, parts) is not None
+
+
+def _meta_takes(op: OpOverload, named: dict[str, Any]) -> bool:
+    try:
+        call_eager(op, map_tensors(lambda t: t.to("meta"), named))
+    except REFUSALS:
+        return False
+    return True
+
+
+def _fault(trial: _Trial, parts: Parts) -> str | None:
+    """Hands `parts` to the judge as a kernel would: updated inputs in place, outputs that alias them."""
+    reference = trial.reference
+    inputs, count = list(reference.inputs), len(reference.outputs)
+    for position, values in zip(reference.mutated, parts[count:], strict=False):
+        before = inputs[position]
+        if values.shape != before.shape:
+            return "an input changed shape"
+        inputs[position] = view_like(
+            before, storage_bytes(before.untyped_storage()).clone().untyped_storage()
+        )
+        inputs[position].copy_(values)
+    outputs: list[Any] = [
+        part if alias is None else inputs[alias]
+        for part, alias in zip(parts, reference.aliases, strict=False)
+    ]
+    return find_fault(
+        reference, trial.case.kind, inputs, tuple(outputs) if reference.is_sequence else outputs[0]
+    )

@@ -1,0 +1,38 @@
+"""Adds up the audits of many tasks."""
+
+from collections import Counter
+
+from kernelgym.audit.run import TaskAudit
+
+KILL_TARGET = 0.99
+REJECTIONS_SHOWN = 3
+
+
+def is_sound(audits: list[TaskAudit]) -> bool:
+    killed, survivors = _counts(audits)
+    return not any(audit.false_rejections for audit in audits) and killed >= KILL_TARGET * (
+        killed + survivors
+    )
+
+
+def _counts(audits: list[TaskAudit]) -> tuple[int, int]:
+    return sum(len(audit.killed) for audit in audits), sum(len(audit.survivors) for audit in audits)
+
+
+def summarise(audits: list[TaskAudit]) -> str:
+    killed, survivors = _counts(audits)
+    rate = f" ({killed / (killed + survivors):.2%})" if killed + survivors else ""
+    set_aside = Counter(reason for audit in audits for reason in audit.set_aside.values())
+    unavailable = [audit.task for audit in audits if not audit.available]
+    lines = [
+        f"Tasks audited: {len(audits) - len(unavailable)}",
+        *(f"  unavailable in the installed torch: {task}" for task in unavailable),
+        f"Right answers refused: {sum(len(audit.false_rejections) for audit in audits)}"
+        f" of {sum(audit.right_answers for audit in audits)}",
+        *(f"  {a.task}: {fault}" for a in audits for fault in a.false_rejections[:REJECTIONS_SHOWN]),
+        f"Mutants killed: {killed} of {killed + survivors}{rate}",
+        *(f"  survived: {audit.task}: {', '.join(audit.survivors)}" for audit in audits if audit.survivors),
+        f"Mutants set aside as equal to the op: {set_aside.total()}",
+        *(f"  {count}: {reason}" for reason, count in set_aside.most_common()),
+    ]
+    return "\n".join(lines)

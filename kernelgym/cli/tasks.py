@@ -1,0 +1,134 @@
+"""`kernelgym tasks`: look at suites, build them and audit them."""
+
+import json
+import random
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelgym.cli.export_prompts import export_prompts
+
+tasks_app = typer.Typer(
+    help="List, show, build and audit tasks.", no_args_is_help=True, rich_markup_mode=None
+)
+
+SuiteOption = Annotated[str, typer.Option("--suite", help="A suite's name, or a folder of task files.")]
+TasksOption = Annotated[
+    list[str] | None,
+    typer.Option("--tasks", help="A name, a glob, or tags such as family=norm,split=train. Repeatable."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+
+
+@tasks_app.command("list")
+def list_tasks(
+    suite: SuiteOption = "aten",
+    tasks: TasksOption = None,
+    excluded: Annotated[
+        bool, typer.Option("--excluded", help="List the overloads left out, and why.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """List a suite's tasks with their tags.
+
+    Example: kernelgym tasks list --tasks family=norm,direction=backward
+    """
+    from kernelgym.tasks.suite import load_suite
+
+    loaded = load_suite(suite)
+    if excluded:
+        reasons = loaded.manifest.excluded.items()
+        rows = sorted(
+            ({"id": i, "reason": reason} for reason, ids in reasons for i in ids), key=lambda r: r["id"]
+        )
+    else:
+        rows = [loaded.tags(task_id) for task_id in loaded.matching(tasks)]
+    widths = {key: max(len(row[key]) for row in rows) for key in (rows[0] if rows else ())}
+    for row in rows:
+        print(json.dumps(row) if as_json else "  ".join(row[key].ljust(widths[key]) for key in row).rstrip())
+
+
+@tasks_app.command()
+def show(task: str, suite: SuiteOption = "aten", as_json: JsonOption = False) -> None:
+    """Show one task: its signature, meaning, hash and every case.
+
+    Example: kernelgym tasks show add.Tensor
+    """
+    from kernelgym.tasks.describe import describe_task
+    from kernelgym.tasks.suite import find_task, load_suite, task_hash
+
+    found = find_task(task, load_suite(suite))
+    if as_json:
+        print(json.dumps({**found.model_dump(mode="json"), "hash": task_hash(found)}))
+    else:
+        print(describe_task(found, task_hash(found)))
+
+
+@tasks_app.command()
+def build(
+    out: Annotated[Path, typer.Option(help="The folder that receives aten/, smoke/ and fp8/.")] = Path(
+        "tasks"
+    ),
+    tasks: Annotated[list[str] | None, typer.Option(help="Only these overloads of aten, by glob.")] = None,
+) -> None:
+    """Derive the shipped suites from the installed PyTorch. Takes a few minutes.
+
+    Example: kernelgym tasks build --out /tmp/tasks
+    """
+    from kernelgym.errors import UsageError
+
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        raise UsageError(f"cannot write to {out}: {error.strerror}") from None
+
+    from rich.console import Console
+
+    from kernelgym.tasks.derive.build import gather_sources
+    from kernelgym.tasks.derive.write import write_suites
+
+    with Console(stderr=True).status("Tracing OpInfo samples and models") as status:
+        count = write_suites(out, gather_sources(), tasks or [], lambda task: status.update(task.id))
+    print(f"Wrote {count} tasks under {out}", file=sys.stderr)
+
+
+@tasks_app.command()
+def audit(
+    suite: SuiteOption = "aten",
+    tasks: TasksOption = None,
+    sample: Annotated[int | None, typer.Option(min=1, help="Audit this many tasks, drawn by --seed.")] = None,
+    seed: Annotated[int, typer.Option(help="The first seed.")] = 0,
+    seeds: Annotated[int, typer.Option(min=1, help="How many seeds right answers are tried under.")] = 3,
+    as_json: JsonOption = False,
+) -> None:
+    """Check that right answers pass and that wrong kernels fail. Exits with 1 if the suite falls short.
+
+    Example: kernelgym tasks audit --sample 20
+    """
+    from kernelgym.tasks.suite import load_suite
+
+    chosen = load_suite(suite).select(tasks)
+    if sample is not None and sample < len(chosen):
+        chosen = sorted(random.Random(seed).sample(chosen, sample), key=lambda task: task.id)
+
+    from rich.console import Console
+    from rich.progress import track
+
+    from kernelgym.audit.run import audit_task
+    from kernelgym.audit.summary import is_sound, summarise
+
+    audits = []
+    console = Console(stderr=True)
+    for task in track(chosen, "Auditing", console=console, transient=True, disable=as_json):
+        audits.append(audit_task(task, range(seed, seed + seeds)))
+        if as_json:
+            print(audits[-1].model_dump_json(), flush=True)
+    print(summarise(audits), file=sys.stderr if as_json else sys.stdout)
+    raise typer.Exit(0 if is_sound(audits) else 1)
+
+
+tasks_app.command("export")(export_prompts)

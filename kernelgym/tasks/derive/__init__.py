@@ -1,0 +1,1 @@
+"""Derives the shipped suites from the installed PyTorch."""

@@ -1,0 +1,219 @@
+"""Builds the `aten` suite: every overload becomes a task or is excluded with a reason."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from torch._ops import OpOverload
+
+from kernelgym.schema.task import Case, Task
+from kernelgym.tasks.derive import catalog, models, probe, timed
+from kernelgym.tasks.derive.backward import backward_calls, differentiable
+from kernelgym.tasks.derive.catalog import Entry, is_in_place
+from kernelgym.tasks.derive.domains import first_spec, largest, numel, specs_in
+from kernelgym.tasks.derive.opinfo import Samples, samples_for, trace_samples
+from kernelgym.tasks.derive.pointwise import Pointwise
+from kernelgym.tasks.derive.record import Args
+from kernelgym.tasks.derive.shaped import Shaped, widened
+from kernelgym.tasks.derive.signature import parameters_of, split_of
+from kernelgym.tasks.derive.written import written_cases, written_timed
+from kernelgym.tasks.eager import op_name
+
+KIND_ORDER = list(Case.model_fields["kind"].annotation.__args__)  # type: ignore[union-attr]
+SCALES = {"timed": timed.FULL, "timed_small": timed.SMALL}
+ATOMIC_FAMILIES = ("pooling", "interpolation", "sampling", "movement", "embedding")
+"""Eager computes these families' gradients by adding into the output."""
+TIMED_IN_FLOAT32 = ("special_", "igamma", "_cdist", "_pdist", "_to_copy")
+"""Eager has no half-precision kernels to time these against, or (the last) casts to bfloat16."""
+
+
+class Sources(NamedTuple):
+    samples: Samples
+    traced: dict[str, dict[str, list[models.ModelCall]]]
+    """By the name of the scale, then by overload."""
+
+
+def gather_sources() -> Sources:
+    traced = {
+        "timed": models.trace_models(models.FULL_SIZE),
+        "timed_small": models.trace_models(models.SCALED_DOWN),
+    }
+    return Sources(trace_samples(), traced)
+
+
+def derive_tasks(sources: Sources, globs: Iterable[str], progress: Callable[[Task], None]) -> list[Task]:
+    """The tasks of the overloads that match, with those of their backward ops."""
+    tasks: dict[str, Task] = {}
+    for op in catalog.all_overloads():
+        entry = None if catalog.exclusion(op) else catalog.entry_for(op)
+        if entry and any(fnmatchcase(str(op), glob) for glob in globs):
+            with warnings.catch_warnings(action="ignore"):
+                for task in _Derivation(op, entry, sources).tasks():
+                    # Several forward ops share a backward op; the one with most to show wins.
+                    if task.id not in tasks or len(task.cases) > len(tasks[task.id].cases):
+                        tasks[task.id] = task
+                        progress(task)
+    return sorted(tasks.values(), key=lambda task: task.id)
+
+
+def exclusions(tasks: list[Task]) -> dict[str, tuple[str, ...]]:
+    kept = {task.id for task in tasks}
+    by_reason: dict[str, list[str]] = {}
+    for op in catalog.all_overloads():
+        if str(op) not in kept:
+            reason = catalog.exclusion(op) or "no sample of its operator gives a valid call"
+            by_reason.setdefault(reason, []).append(str(op))
+    return {reason: tuple(ids) for reason, ids in sorted(by_reason.items())}
+
+
+class _Derivation:
+    def __init__(self, op: OpOverload, entry: Entry, sources: Sources) -> None:
+        self._op, self._entry, self._sources = op, entry, sources
+
+    def tasks(self) -> Iterator[Task]:
+        op, entry = self._op, self._entry
+        if entry.family == "pointwise":
+            pointwise = Pointwise(op, entry)
+            if cases := _sound(op, entry, pointwise.cases()):
+                large = {
+                    "timed": pointwise.call([(4096, 4096)]),
+                    "timed_small": pointwise.call([(512, 1024)]),
+                }
+                yield _task(op, entry, _meaning(op, entry), cases, self._timed(cases, large.__getitem__))
+            return
+        written = written_cases(op, entry)
+        try:
+            shaped = Shaped(
+                op, entry, written, samples_for(op, self._sources.samples) if entry.opinfo else []
+            )
+        except LookupError:
+            return
+        sized = shaped.sized_cases()
+        cases = _sound(op, entry, [*sized, *widened(op, entry, sized)])
+        if not cases:
+            return
+
+        def large(field: str) -> Args:
+            scale = SCALES[field]
+            return written_timed(op, entry, scale.usual) or timed.grown(
+                shaped.resizer, shaped.aligned(), scale
+            )
+
+        timings = self._timed(cases, large)
+        yield _task(op, entry, _meaning(op, entry), cases, timings)
+        if entry.differentiate and not is_in_place(op):
+            yield from self._backward_tasks([case for case in sized if case.dtypes is None], timings)
+
+    def _timed(self, cases: list[Case], large: Callable[[str], Args]) -> dict[str, list[Case]]:
+        timings = {}
+        for field, scale in SCALES.items():
+            traced = self._sources.traced[field].get(str(self._op), [])
+            chosen = timed.from_models(self._op, self._entry, cases, traced, scale)
+            dtype = scale.dtype if scale.dtype in self._entry.dtypes else self._entry.dtypes[0]
+            if dtype == "bfloat16" and op_name(self._op).startswith(TIMED_IN_FLOAT32):
+                dtype = "float32"
+            chosen = chosen or [Case(kind="timed", args=large(field))]
+            timings[field] = [case.model_copy(update={"dtypes": (dtype,)}) for case in chosen]
+        return timings
+
+    def _backward_tasks(self, sized: list[Case], timings: dict[str, list[Case]]) -> Iterator[Task]:
+        op, forward = self._op, self._entry
+        plain = sized[0].args
+        wanted = differentiable(forward, plain)
+        for backward in backward_calls(op, plain, wanted) if wanted else ():
+            atomic = forward.family in ATOMIC_FAMILIES
+            entry = forward.model_copy(
+                update={"exact": False, "moves": False, "slack": 4 if atomic else forward.slack}
+            )
+
+            def calls(case: Case, names: list[str], backward: OpOverload = backward) -> list[Case]:
+                args = backward_calls(op, case.args, names, meta=case.kind == "timed").get(backward)
+                if args is None and case.kind == "timed":  # not every backward op has a meta kernel
+                    args = backward_calls(op, case.args, names).get(backward)
+                chained = atomic and case.kind in ("long", "boundary", "size_one")
+                update = {"args": args} | ({"dtypes": ("float32",)} if chained else {})
+                return [case.model_copy(update=update)] if args and not _is_degenerate_norm(args) else []
+
+            cases = [made for case in sized for made in calls(case, differentiable(forward, case.args))]
+            if "output_mask" in cases[0].args:
+                some = Case(kind="arguments", args=plain)
+                cases += calls(some, wanted[:1]) + calls(some, wanted[1:])
+            cases = _sound(backward, entry, [*cases, *widened(backward, entry, cases, is_backward=True)])
+            timed_backward = {
+                field: [made for case in chosen for made in calls(case, differentiable(forward, case.args))]
+                for field, chosen in timings.items()
+            }
+            if cases:
+                yield _task(backward, entry, _backward_meaning(backward, op, forward), cases, timed_backward)
+
+
+def _is_degenerate_norm(args: Args) -> bool:
+    """Normalising a single element has a gradient of zero, which leaves only rounding noise to compare."""
+    statistics = [spec for _, spec in specs_in(args) if spec.derived and "norm" in spec.derived.op]
+    return bool(statistics) and numel(statistics[0]) == largest(args)
+
+
+def _sound(op: OpOverload, entry: Entry, drafts: Iterable[Case]) -> list[Case]:
+    """The drafts that have an agreed answer, each once, ordinary ones first. None at all if the first has not."""
+    distinct: dict[str, Case] = {}
+    for draft in drafts:
+        floats_only = draft.dtypes is None and "bool" in entry.dtypes and not _is_plain_enough_for_bool(draft)
+        case = draft.model_copy(update={"dtypes": entry.dtypes[:-1]}) if floats_only else draft
+        distinct.setdefault(repr((case.args, case.dtypes)), case)
+    cases = [probe.vetted(op, entry, case) for case in distinct.values()]
+    if cases[0] is None:
+        return []
+    cases[0] = cases[0].model_copy(update={"kind": "ordinary"})
+    return sorted(filter(None, cases), key=lambda case: KIND_ORDER.index(case.kind))
+
+
+def _is_plain_enough_for_bool(case: Case) -> bool:
+    return case.kind in ("ordinary", "boundary", "long") and "nan" not in first_spec(case.args).values.special
+
+
+def _meaning(op: OpOverload, entry: Entry) -> str:
+    sentences = [f"{entry.meaning}.", entry.note]
+    if entry.family == "pointwise":
+        several = sum("Tensor" in str(parameter.type) for parameter in op._schema.arguments) > 1
+        sentences.append("Elementwise, with broadcasting." if several else "Elementwise.")
+    if entry.centred:
+        sentences.append("The variance must stay accurate when the mean is far larger than the spread.")
+    if is_in_place(op):
+        sentences.append("The result is written into self, in its dtype, and self is returned.")
+    return " ".join(filter(None, sentences))
+
+
+def _backward_meaning(backward: OpOverload, op: OpOverload, entry: Entry) -> str:
+    masked = any(parameter.name == "output_mask" for parameter in backward._schema.arguments)
+    sentences = [
+        f"The gradient of {op}, given the gradient of its first output.",
+        catalog.backward_note(backward),
+        "An output whose output_mask entry is false is not checked, and may be None." if masked else "",
+        f"The forward op: {_meaning(op, entry)}",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _task(
+    op: OpOverload, entry: Entry, meaning: str, cases: list[Case], timings: dict[str, list[Case]]
+) -> Task:
+    return Task.model_validate(
+        {
+            "id": str(op),
+            "signature": str(op._schema),
+            "parameters": parameters_of(op),
+            "meaning": meaning,
+            "family": entry.family,
+            "direction": "backward" if "_backward" in op_name(op) else "forward",
+            "difficulty": entry.difficulty,
+            "split": split_of(op_name(op)),
+            "dtypes": entry.dtypes,
+            "compare": "exact" if entry.exact or "float32" not in entry.dtypes else "budget",
+            "slack": 4 if entry.collides else entry.slack,
+            "moves_data": entry.moves,
+            "sized_by_data": entry.sized,
+            "cases": cases,
+            **timings,
+        }
+    )
