@@ -8,6 +8,8 @@ def runner_environment(gpu_uuid: str | None) -> dict[str, str]:
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
         # NumPy starts this pool on import, and the parent must have one thread when it forks.
         "OPENBLAS_NUM_THREADS": "1",
+        # OpenMP's threads spin for milliseconds by default, so one that is preempted stalls every call.
+        "GOMP_SPINCOUNT": "10000",
         "PYTHONUNBUFFERED": "1",
         "LANG": "C.UTF-8",
         "USER": "kernelgym",

@@ -71,7 +71,8 @@ def _process_rules(gated: bool) -> list[_Rule]:
     pid = os.getpid()
     return [
         # Nothing leaves the process group, so a signal to the group reaches everything.
-        _Rule("setsid setpgid unshare setns", _DENY),
+        _Rule("setsid unshare setns", _DENY),
+        _Rule("setpgid", _IGNORE),  # ninja asks for a group for every command
         _Rule("clone", _DENY, _Test(0, (signal.SIGCONT,), mask=0xFF)),
         _Rule("clone", _ALLOW, _Test(0, (_CLONE_THREAD,), mask=_CLONE_THREAD | _CLONE_PARENT_OR_NAMESPACES)),
         _Rule("clone", _ASK_PARENT if gated else _ALLOW, _Test(0, (0,), mask=_CLONE_PARENT_OR_NAMESPACES)),
