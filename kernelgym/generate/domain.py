@@ -92,6 +92,8 @@ def _values(tensors: list[TensorSpec]) -> str:
             else:
                 ends += [values.low, values.high if values.draw == "uniform" else values.high - 1]
         about = "about " if any(values.draw == "normal" for values in drawn) else ""
+        if about:
+            ends = [float(f"{end:.3g}") for end in ends]
         traits = {
             "sorted": all(values.ascending for values in drawn),
             "distinct": all(values.draw == "distinct" for values in drawn),
