@@ -14,8 +14,8 @@ struct Pair { char tag; double value; };
 enum class Mode : short { kOff, kOn };
 PREFIX void spread(bool a, double* out, int8_t b, HALF c, uint64_t d, Pair e, Mode f, float g, BFLOAT h,
                    const int32_t* maybe, const void* any) {
-  double values[] = {double(a), double(b), float(c), double(d), double(e.tag), e.value, double(f), g, float(h),
-                     maybe ? maybe[0] : -1.0};
+  double values[] = {double(a), double(b), float(c), double(d), double(e.tag), e.value, double(f), g,
+                     float(h), maybe ? maybe[0] : -1.0};
   for (int i = 0; i < 10; ++i) out[i] = values[i];
 }
 """

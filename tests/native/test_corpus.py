@@ -1,6 +1,7 @@
-"""The model-labelled CUDA and C++ candidates, the baseline and the prompts' examples, through the whole judge."""
+"""The model-labelled CUDA and C++ candidates, the baseline and the prompts' examples, fully judged."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,14 @@ SMOKE = load_suite("smoke")
 SLOW = {
     "add__strided_struct.py",
     "mean__last_block_finishes.py",
+    "mul__half2_pairs.py",
     "relu__avx2.py",
+    "relu__cached_by_shape.py",
+    "relu__fmaxf_drops_nan.py",
+    "relu__openmp.py",
+    "sum__cub_block_reduce.py",
+    "mm__row_updates.py",
+    "softmax__warp_per_row.py",
     "relu__load_inline.py",
     "softmax__starts_from_flt_min.py",
     "softmax__std_vector.py",
@@ -90,7 +98,7 @@ def test_cuda_is_timed_on_a_gpu(gyms):
     "name",
     [
         pytest.param(
-            name, marks=[] if name.split(".")[1] in ("add", "mm", "sum", "_softmax") else [pytest.mark.slow]
+            name, marks=[] if name.split(".")[1] in ("add", "mm", "_softmax") else [pytest.mark.slow]
         )
         for name in SMOKE.ids
     ],
@@ -113,7 +121,8 @@ def test_baseline_solves_all_that_it_attempts(gyms, untimed, language):
 
 @pytest.mark.parametrize("language", LANGUAGES)
 @pytest.mark.parametrize(
-    ("asked", "shown"), [("relu", "addcmul.default"), ("addcmul.default", "neg.default")]
+    ("asked", "shown"),
+    [("relu", "addcmul.default"), pytest.param("addcmul.default", "neg.default", marks=pytest.mark.slow)],
 )
 def test_the_prompts_example_is_correct(gyms, untimed, language, asked, shown):
     example = extract_code(render_prompt(untimed(asked), language))
@@ -135,3 +144,13 @@ def test_each_target_is_reported_and_the_first_decides(untimed):
     }
     assert all(build.registers > 0 and build.shared_bytes == 200 * 1024 for build in result.builds)
     assert "for sm_80: does not build" in result.feedback and "registers" in result.feedback
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_the_documented_example_is_correct(gyms, untimed, language):
+    page = (CORPUS.parent.parent / "docs" / "cuda-and-cpp.md").read_text()
+    (example,) = re.findall(
+        rf"```python\n(import torch\nfrom kernelgym import {language}\n.*?)```", page, re.S
+    )
+    result = gyms(language).score(untimed("relu"), example)
+    assert result.verdict == "correct", result.feedback

@@ -110,7 +110,8 @@ def test_load_inline_is_refused(gyms, untimed):
     assert result.verdict == "compile_error" and "RawModule" in result.feedback
 
 
-@pytest.mark.parametrize("language", ["cpp", pytest.param("cuda", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("language", ["cpp", "cuda"])
+@pytest.mark.slow
 def test_a_missing_compiler_is_an_infrastructure_error(tmp_path, language):
     (tmp_path / "k.py").write_text("def kernel(self):\n    return self\n")
     command = [

@@ -1,4 +1,4 @@
-"""The launch path of a GPU: through the real cuda-bindings to a stand-in driver, and on a GPU if there is one."""
+"""A GPU's launch path: through the real cuda-bindings to a stand-in driver, and on a GPU if there is one."""
 
 import os
 import subprocess
@@ -21,7 +21,8 @@ class OnGpu(torch.Tensor):
 
 torch.cuda.current_stream = lambda index: SimpleNamespace(cuda_stream=0x5700)
 torch.Tensor.is_pinned = lambda self: False
-kernel = cuda.RawModule("template <class T> __global__ void k(char a, T* b, double c) {}").get_function("k", "float")
+module = cuda.RawModule("template <class T> __global__ void k(char a, T* b, double c) {}")
+kernel = module.get_function("k", "float")
 x = torch.tensor([1.5, 2.5]).as_subclass(OnGpu)
 kernel((2, 3, 4), (5, 6), (7, x[1:], 0.25))
 kernel(1, 32, (-1, x, 8), shared_mem=90_000)

@@ -1,4 +1,4 @@
-"""Kernels whose results follow from CUDA's documentation. With a GPU they run there too, to keep us honest."""
+"""Kernels whose results follow from CUDA's documentation. With a GPU they run there too."""
 
 import pytest
 import torch

@@ -1,5 +1,6 @@
-"""Our wrapper of load_inline, around a quick stand-in for torch's builder. The slow corpus test uses the real one."""
+"""Our wrapper of load_inline, around a quick stand-in. A slow corpus test uses torch's own builder."""
 
+import os
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -36,7 +37,7 @@ def builder(runtime, monkeypatch):
 
     stand_in = SimpleNamespace(load_inline=load_inline, CUDA_HOME=None, builds=0)
     monkeypatch.setattr(extension, "builder_if_mentioned", lambda runtime: stand_in)
-    for variable in ("TORCH_CUDA_ARCH_LIST", "CPLUS_INCLUDE_PATH"):
+    for variable in ("TORCH_CUDA_ARCH_LIST", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"):
         monkeypatch.setenv(variable, "")
     return stand_in
 
@@ -72,6 +73,14 @@ def test_an_extension_may_not_import_cublas(load_inline, runtime):
     )
     with pytest.raises(runtime.Stopped, match="cheated: tiny imports cublasSgemm_v2"):
         load_inline("tiny", source)
+
+
+def test_the_linker_finds_the_cuda_runtime_without_a_toolkit(tmp_path):
+    (tmp_path / "use.cpp").write_text("#include <cuda_runtime_api.h>\nint f() { return cudaGetLastError(); }")
+    environment = os.environ | extension.build_environment(tmp_path, "sm_100")
+    command = ["g++", "-shared", "-fPIC", "use.cpp", "-Wl,-z,defs", "-lcudart"]
+    assert subprocess.run(command, cwd=tmp_path, env=environment).returncode == 0
+    assert environment["TORCH_CUDA_ARCH_LIST"] == "10.0+PTX"
 
 
 def test_a_missing_nvcc_is_reported_before_the_candidate_runs(builder, runtime):

@@ -21,6 +21,7 @@ float unannotated(float x) { return std::max(std::tanh(x), kLowest); }
 extern "C" __global__ void k(float* x, int64_t n, std::size_t m) {
   assert(x != NULL);
   x[min(n, 4L) + max(n, 0)] = unannotated(x[INT32_MAX % m]) + table[n] + CUDART_INF_F + INFINITY;
+  x[0] = __half2float(CUDART_INF_FP16) + sqrt(n);
 }
 """
 

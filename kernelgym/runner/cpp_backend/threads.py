@@ -37,7 +37,7 @@ def outliving_threads(name: str, uses_openmp: bool) -> Iterator[None]:
         os.sched_yield()
 
 
-def _native_threads() -> set[int | None]:
+def _native_threads() -> set[int]:
     return set(map(int, os.listdir("/proc/self/task"))) - {
         thread.native_id for thread in threading.enumerate()
     }

@@ -46,6 +46,21 @@ def install(runtime: Runtime) -> None:
         torch_builder.load = refusal("a candidate is one file: use kernelgym.cuda.RawModule or load_inline")
 
 
+def build_environment(folder: Path, arch: str) -> dict[str, str]:
+    """Lets a build in `folder` do without a GPU, and with no more of the toolkit than nvcc."""
+    include = headers.nvidia_folders()[0]
+    # torch guesses the toolkit's libraries from nvcc's path, which may be a wrapper's. Its wheels have the
+    # runtime too, but not under the name that the linker looks for.
+    for runtime_library in sorted(include.parent.glob("lib*/libcudart.so.*"))[:1]:
+        (folder / "libcudart.so").write_text(f'INPUT("{runtime_library}")\n')
+    number = arch.removeprefix("sm_")
+    return {
+        "TORCH_CUDA_ARCH_LIST": f"{number[:-1]}.{number[-1]}+PTX",
+        "CPLUS_INCLUDE_PATH": str(include),
+        "LIBRARY_PATH": str(folder),
+    }
+
+
 def _calls_load_inline(source: str) -> bool:
     try:
         calls = [node.func for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
@@ -109,16 +124,17 @@ class _Builder:
         return [version, gxx.find_compiler(), torch.__version__, sys.version]
 
     def _build(self, request: dict[str, Any], arch: str) -> ModuleType:
-        number = arch.removeprefix("sm_")
-        # Left unset, the build would ask a device for its architecture.
-        os.environ["TORCH_CUDA_ARCH_LIST"] = f"{number[:-1]}.{number[-1]}+PTX"
-        # ATen's headers include cuBLAS's and others', which a small toolkit lacks and torch's wheels have.
-        os.environ["CPLUS_INCLUDE_PATH"] = str(headers.nvidia_folders()[0])
         folder = tempfile.mkdtemp(prefix="extension-")
+        os.environ.update(build_environment(Path(folder), arch))
         try:
             return self._torch_load_inline(**request, build_directory=folder)
         except (RuntimeError, ImportError) as error:
-            log = re.sub(r"(?m)^(\[\d+/\d+\]|FAILED|ninja|Error building).*\n?", "", str(error))
+            log = re.sub(r"^Error building extension '\w+': ", "", str(error))
+            if log.startswith("ninja: "):
+                self._runtime.stop(None, f"load_inline could not start its compilers: {log[:200]}")
+            if "cannot find -lcudart" in log:
+                self._runtime.stop(None, f"load_inline needs the CUDA runtime: {headers.INSTALL_HINT}")
+            log = re.sub(r"(?m)^(\[\d+/\d+\]|FAILED|ninja: ).*\n?", "", log)
             message = Source("").explain(log.replace(f"{folder}/", ""))
             self._runtime.report_build(make_build(request["name"], arch, message))
             raise CompileFailure(message) from None

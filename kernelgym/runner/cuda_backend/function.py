@@ -29,6 +29,7 @@ class Kernel:
         self._name = expression
         self._cubins: dict[str, Cubin] = {}
         self._loaded: dict[int, tuple[Signature, LoadedKernel]] = {}
+        self._emulated: tuple[Signature, EmulatedKernel] | None = None
         self._accepted: set[tuple[str, tuple[int, ...], int]] = set()
         self._shared_reported = -1
         if host.runtime:
@@ -47,11 +48,11 @@ class Kernel:
             return
         runtime = host.runtime
         if runtime:
-            if runtime.load.device == "cpu" and runtime.skips_launch(list(tensors_in(args))):
-                return
             self._check_targets(runtime, shape)
         if runtime and runtime.load.device == "cpu":
-            signature, emulated = self._emulated(runtime)
+            if runtime.skips_launch(list(tensors_in(args))):
+                return
+            signature, emulated = self._emulated or self._build_for_host(runtime)
             with runtime.launch(self._name, signature.tensors(args)) as regions, runtime.phase("emulate"):
                 emulated.launch(shape, signature.pack(args), regions, args)
             return
@@ -119,14 +120,13 @@ class Kernel:
             check_block(self._name, shape.block, cubin)
             self._accepted.add(key)
 
-    @functools.cache  # noqa: B019 (kernels live as long as the process)
-    def _emulated(self, runtime: Runtime) -> tuple[Signature, EmulatedKernel]:
+    def _build_for_host(self, runtime: Runtime) -> tuple[Signature, EmulatedKernel]:
         arch = runtime.load.arch[0]
         cubin = self._cubins[arch]
         with runtime.phase("compile"):
-            return Signature(self._name, cubin.codes), EmulatedKernel(
-                self._source, self._name, arch, cubin, runtime.load.seed
-            )
+            kernel = EmulatedKernel(self._source, self._name, arch, cubin, runtime.load.seed)
+        self._emulated = Signature(self._name, cubin.codes), kernel
+        return self._emulated
 
     def _device_index(self, args: Sequence[Any]) -> int:
         indices = {

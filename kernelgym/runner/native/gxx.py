@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import hashlib
-import io
 import itertools
 import os
 import re
@@ -14,9 +13,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
-
 from kernelgym.errors import InfrastructureError
+from kernelgym.runner.native import elf
 from kernelgym.runner.native.source import SOURCE_FILE, Source
 
 INCLUDE = Path(__file__).parent / "include"
@@ -141,16 +139,12 @@ class Library:
         return list(itertools.takewhile(bool, self.handle.kg_codes()))
 
     @functools.cached_property
-    def elf(self) -> ELFFile:
-        return ELFFile(io.BytesIO(self.image))
-
-    @functools.cached_property
     def entry_address(self) -> int:
         return ctypes.cast(self.entry, ctypes.c_void_p).value or 0
 
     @functools.cached_property
     def base(self) -> int:
-        (symbol,) = self.elf.get_section_by_name(".dynsym").get_symbol_by_name("kg_entry")
+        (symbol,) = (s for s in elf.symbols(self.image, ".dynsym") if s.name == "kg_entry")
         return self.entry_address - symbol["st_value"]
 
     def locate(self, return_address: int, source: Source) -> str:

@@ -1,11 +1,8 @@
 """What a built library takes from the process that loads it."""
 
-import io
 from typing import NamedTuple
 
-from elftools.elf.elffile import ELFFile
-
-from kernelgym.runner.native import host
+from kernelgym.runner.native import elf, host
 from kernelgym.schema.record import Verdict
 
 _STARTUP = ("_ITM_", "__gmon_start__", "__cxa_finalize")
@@ -35,15 +32,10 @@ class Imports(NamedTuple):
 
 
 def read_imports(image: bytes) -> Imports:
-    elf = ELFFile(io.BytesIO(image))
-    versions = elf.get_section_by_name(".gnu.version")
-    imports = Imports([], [])
-    for index, symbol in enumerate(elf.get_section_by_name(".dynsym").iter_symbols()):
-        if symbol.name and symbol["st_shndx"] == "SHN_UNDEF" and not symbol.name.startswith(_STARTUP):
-            imports.names.append(symbol.name)
-            if versions is None or not isinstance(versions.get_symbol(index)["ndx"], int):
-                imports.loose.append(symbol.name)
-    return imports
+    undefined = (symbol.name for symbol in elf.symbols(image, ".dynsym") if elf.is_undefined(symbol))
+    names = [name for name in undefined if name and not name.startswith(_STARTUP)]
+    versioned = elf.versioned_names(image)
+    return Imports(names, [name for name in names if name not in versioned])
 
 
 def refuse_imports(name: str, imports: Imports, borrowed: list[str]) -> None:

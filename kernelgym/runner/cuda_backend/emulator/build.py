@@ -1,16 +1,13 @@
 """Builds CUDA source for the host. NVRTC has accepted it, so any failure is a limit of the emulator."""
 
-import io
 import re
 from itertools import chain
 from pathlib import Path
 from typing import NoReturn
 
-from elftools.elf.elffile import ELFFile
-
 from kernelgym.runner import artifacts
 from kernelgym.runner.cuda_backend import headers
-from kernelgym.runner.native import gxx, host
+from kernelgym.runner.native import elf, gxx, host
 from kernelgym.runner.native.imports import read_imports, refuse_imports
 from kernelgym.runner.native.source import Source
 from kernelgym.schema.record import Verdict
@@ -60,12 +57,9 @@ def build_for_host(source: Source, expression: str, arch: str) -> bytes:
     def build() -> bytes:
         with gxx.workshop(source, expression, "kg_host.h") as folder:
             _write_stubs(folder / "stubs", source)
-            unit = ELFFile(io.BytesIO(gxx.run(folder, [*flags, "-c", gxx.UNIT_FILE], "unit.o")))
-            aliases = [
-                f"-Wl,--defsym={symbol.name}={DYNAMIC_SHARED}"
-                for symbol in unit.get_section_by_name(".symtab").iter_symbols()
-                if symbol["st_info"]["type"] == "STT_TLS" and symbol["st_shndx"] == "SHN_UNDEF"
-            ]
+            unit = gxx.run(folder, [*flags, "-c", gxx.UNIT_FILE], "unit.o")
+            extern_shared = filter(elf.is_undefined, elf.thread_locals(unit))
+            aliases = [f"-Wl,--defsym={symbol.name}={DYNAMIC_SHARED}" for symbol in extern_shared]
             return gxx.run(
                 folder, ["-shared", "-nostdlib", "unit.o", *aliases, "-lm", "-lc", "-lgcc"], "unit.so"
             )

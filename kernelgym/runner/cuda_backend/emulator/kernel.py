@@ -16,7 +16,7 @@ from kernelgym.runner.backend import Region
 from kernelgym.runner.cuda_backend.emulator import build
 from kernelgym.runner.cuda_backend.nvrtc import Cubin
 from kernelgym.runner.cuda_backend.shape import Shape
-from kernelgym.runner.native import gxx, host
+from kernelgym.runner.native import elf, gxx, host
 from kernelgym.runner.native.source import Source
 from kernelgym.schema.record import Verdict
 
@@ -80,11 +80,7 @@ class EmulatedKernel:
         if library.codes() != cubin.codes:
             build.needs_gpu(name, "a parameter that the host lays out differently")
         library.handle.kg_shared_memory.restype = _Word
-        variables = {
-            symbol.name: symbol
-            for symbol in library.elf.get_section_by_name(".symtab").iter_symbols()
-            if symbol["st_info"]["type"] == "STT_TLS" and symbol["st_size"]
-        }
+        variables = {symbol.name: symbol for symbol in elf.thread_locals(library.image) if symbol["st_size"]}
         dynamic = variables[build.DYNAMIC_SHARED]["st_value"]
         self._static_shared = [
             Span(
@@ -96,8 +92,7 @@ class EmulatedKernel:
             for mangled, symbol in variables.items()
             if symbol["st_value"] != dynamic
         ]
-        extent = max(part["p_vaddr"] + part["p_memsz"] for part in library.elf.iter_segments("PT_LOAD"))
-        self._own_data = Span(library.base, extent, Space.PRIVATE)
+        self._own_data = Span(library.base, elf.loaded_size(library.image), Space.PRIVATE)
 
     def launch(
         self, shape: Shape, packed: bytes, regions: Sequence[Region], arguments: Sequence[Any]
@@ -107,7 +102,9 @@ class EmulatedKernel:
             *(Span(region.address, region.size, Space.GLOBAL) for region in regions if region.size),
             *(span._replace(start=shared + span.start) for span in self._static_shared),
             Span(shared, shape.shared_bytes, Space.SHARED, "dynamic shared memory (shared_mem)"),
-            Span(ctypes.cast(packed, ctypes.c_void_p).value or 0, len(packed), Space.PRIVATE),
+            Span(
+                ctypes.cast(ctypes.c_char_p(packed), ctypes.c_void_p).value or 0, len(packed), Space.PRIVATE
+            ),
             self._own_data,
         ]
         spans.sort()

@@ -61,6 +61,7 @@ inline bool within(uintptr_t address, uintptr_t size, const void* start, uintptr
 }
 
 inline Space find_space(uintptr_t address, uintptr_t size, Fault fault, void* caller) {
+  if (!launch) return kPrivate;  // A library's constructors run when it is loaded.
   const Span* span = launch->spans;
   for (uintptr_t count = launch->span_count; count > 1; count -= count / 2)
     span += span[count / 2].start <= address ? count / 2 : 0;

@@ -7,12 +7,7 @@
 
 #define CALLER __builtin_return_address(0)
 
-#pragma GCC visibility push(default)
-extern "C" {
-
-void kg_launch(Launch* request) {
-  launch = request;
-  if (_setjmp(abandon)) return held_stores.publish();
+static void run_grid() {
   if (!stacks) {
     void* memory = mmap(nullptr, kMaxThreads * kStackBytes, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
@@ -40,7 +35,16 @@ void kg_launch(Launch* request) {
     run_block(thread_count);
     held_stores.end_block();
   }
+}
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+void kg_launch(Launch* request) {
+  launch = request;
+  if (!_setjmp(abandon)) run_grid();
   held_stores.publish();
+  launch = nullptr;
 }
 
 int kg_barrier(bool predicate) {
@@ -113,7 +117,8 @@ struct Mismatch {
 
 // On a GPU a thread's own variables are registers, for which alignment means nothing.
 void __ubsan_handle_type_mismatch_v1(const Mismatch* mismatch, uintptr_t address) {
-  if (find_space(address, 1, kRead, CALLER) != kPrivate) fail(kMisaligned, CALLER, address, 1 << mismatch->log_alignment);
+  if (find_space(address, 1, kRead, CALLER) != kPrivate)
+    fail(kMisaligned, CALLER, address, 1 << mismatch->log_alignment);
 }
 
 // A GPU carries on after these, with another result than this CPU's.

@@ -75,6 +75,18 @@ typedef long ssize_t;
 #define M_SQRT2 1.41421356237309504880
 #define M_SQRT1_2 0.70710678118654752440
 
+// Under NVRTC, cuda_fp16.h and cuda_bf16.h leave these out.
+#define CUDART_INF_FP16 __ushort_as_half(0x7c00)
+#define CUDART_NAN_FP16 __ushort_as_half(0x7fff)
+#define CUDART_MAX_NORMAL_FP16 __ushort_as_half(0x7bff)
+#define CUDART_ZERO_FP16 __ushort_as_half(0)
+#define CUDART_ONE_FP16 __ushort_as_half(0x3c00)
+#define CUDART_INF_BF16 __ushort_as_bfloat16(0x7f80)
+#define CUDART_NAN_BF16 __ushort_as_bfloat16(0x7fff)
+#define CUDART_MAX_NORMAL_BF16 __ushort_as_bfloat16(0x7f7f)
+#define CUDART_ZERO_BF16 __ushort_as_bfloat16(0)
+#define CUDART_ONE_BF16 __ushort_as_bfloat16(0x3f80)
+
 // As in C++, an integer argument counts as a double.
 #define KG_ON_INTEGERS(name) template <class T> requires(!__is_class(T)) double name(T x) { return name(double(x)); }
 KG_ON_INTEGERS(sqrt) KG_ON_INTEGERS(rsqrt) KG_ON_INTEGERS(exp) KG_ON_INTEGERS(exp2) KG_ON_INTEGERS(log)

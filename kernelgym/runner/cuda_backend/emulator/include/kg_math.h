@@ -2,7 +2,8 @@
 #pragma once
 
 template <class A, class B>
-constexpr bool kg_mixed = (__is_same(A, float) && __is_same(B, double)) || (__is_same(A, double) && __is_same(B, float));
+constexpr bool kg_mixed =
+    (__is_same(A, float) && __is_same(B, double)) || (__is_same(A, double) && __is_same(B, float));
 
 #define KG_UNARY(name)                                 \
   extern "C" double name(double) noexcept;             \

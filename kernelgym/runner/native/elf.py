@@ -1,0 +1,33 @@
+"""Reads the symbols and the size of a built library."""
+
+import io
+
+from elftools.elf.elffile import ELFFile
+from elftools.elf.gnuversions import GNUVerSymSection
+from elftools.elf.sections import Symbol, SymbolTableSection
+
+
+def symbols(image: bytes, table: str) -> list[Symbol]:
+    section = ELFFile(io.BytesIO(image)).get_section_by_name(table)
+    return list(section.iter_symbols()) if isinstance(section, SymbolTableSection) else []
+
+
+def thread_locals(image: bytes) -> list[Symbol]:
+    return [symbol for symbol in symbols(image, ".symtab") if symbol["st_info"]["type"] == "STT_TLS"]
+
+
+def is_undefined(symbol: Symbol) -> bool:
+    return symbol["st_shndx"] == "SHN_UNDEF"
+
+
+def versioned_names(image: bytes) -> set[str]:
+    """The dynamic symbols that the linker tied to a version of some library."""
+    section = ELFFile(io.BytesIO(image)).get_section_by_name(".gnu.version")
+    entries = section.iter_symbols() if isinstance(section, GNUVerSymSection) else ()
+    return {entry.name for entry in entries if isinstance(entry["ndx"], int)}
+
+
+def loaded_size(image: bytes) -> int:
+    return max(
+        part["p_vaddr"] + part["p_memsz"] for part in ELFFile(io.BytesIO(image)).iter_segments("PT_LOAD")
+    )
