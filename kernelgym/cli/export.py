@@ -1,0 +1,49 @@
+"""`kernelgym export`."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+
+def export(
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="A run's folder, or a folder of runs.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the package.")],
+    name: Annotated[str, typer.Option(help="The name to import it by.")] = "kernelgym_winners",
+    rank_by: Annotated[
+        Literal["speedup", "energy", "edp"], typer.Option(help="What makes a kernel the best.")
+    ] = "speedup",
+    min_speedup: Annotated[
+        float, typer.Option(min=0, help="Leave out slower kernels; 1 keeps those that beat eager.")
+    ] = 0,
+    suite: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DIR", help="The folder of a run's tasks, if they are not shipped. Repeatable."),
+    ] = None,
+) -> None:
+    """Package the best correct kernels, for PyTorch to call.
+
+    \b
+    Example:
+      kernelgym export results/run-a results/run-b --out winners
+    """
+    from kernelgym.results.export.choose import choose_winners
+    from kernelgym.results.export.write import WARNING, check_name, winners_table, write_package
+    from kernelgym.results.read import read_runs
+    from kernelgym.results.text import count, one_line
+    from kernelgym.tasks.suite import load_suite
+
+    check_name(name)
+    choice = choose_winners(read_runs(runs), [load_suite(s) for s in suite or ()], rank_by, min_speedup)
+    write_package(choice.winners, out, name)
+    typer.echo(winners_table(choice.winners).encode())
+    notes = [one_line(f"Left out {task}: {reason}") for task, reason in choice.left_out.items()]
+    if emulated := sum(winner.device is None for winner in choice.winners):
+        notes.append(f"enable() will not use {count(emulated, 'kernel')} that no GPU has verified.")
+    install = f"pip install {shlex.quote(str(out.absolute()))}"
+    notes += [f"Wrote {count(len(choice.winners), 'kernel')}: {install}, then {name}.enable().", WARNING]
+    print("\n".join(notes), file=sys.stderr)

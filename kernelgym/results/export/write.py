@@ -1,0 +1,110 @@
+"""Writes the winners as an installable package."""
+
+import json
+import keyword
+import re
+import shutil
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from kernelgym.errors import UsageError
+from kernelgym.results.export.choose import Winner
+from kernelgym.results.text import markdown_code, markdown_table, quantity, times
+
+TEMPLATES = Path(__file__).parent / "package"
+MANIFEST = "kernels.json"
+WARNING = "This package runs model-written code in your process, outside any sandbox."
+
+
+def check_name(name: str) -> None:
+    taken = name in sys.stdlib_module_names or name in ("kernelgym", "torch", "triton", "numpy")
+    if not re.fullmatch(r"[A-Za-z](\w*[A-Za-z0-9])?", name, re.ASCII) or keyword.iskeyword(name) or taken:
+        raise UsageError(f"--name {name!r} cannot be a new package's name; try my_kernels")
+
+
+def write_package(winners: list[Winner], out: Path, name: str) -> None:
+    """Replaces an earlier export of that name in `out`, and refuses a folder that holds anything else."""
+    files = _package_files(winners, name)
+    try:
+        if (out / name / MANIFEST).is_file():
+            # What pip built from the earlier export would bring its kernels back.
+            for stale in (out / name, out / "build" / "lib" / name):
+                if stale.exists():
+                    shutil.rmtree(stale)
+        elif out.exists() and any(out.iterdir()):
+            raise UsageError(f"{out} is not empty, and holds no earlier export named {name}")
+        (out / name / "kernels").mkdir(parents=True)
+        for path, text in files.items():
+            (out / path).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write to {out}: {error.strerror}") from None
+
+
+def _package_files(winners: list[Winner], name: str) -> dict[str, str]:
+    files, kernels = {}, []
+    seen: Counter[str] = Counter()
+    for winner in winners:
+        stem = re.sub(r"\W", "_", winner.record.task)
+        seen[stem] += 1
+        module = stem if seen[stem] == 1 else f"{stem}_{seen[stem]}"
+        files[f"{name}/kernels/{module}.py"] = winner.record.source or ""
+        kernels.append(_provenance(winner, module))
+    fields = {
+        "name": name,
+        "warning": WARNING,
+        "table": winners_table(winners),
+        "languages": {winner.record.language for winner in winners},
+    }
+    templates = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    for file in ("pyproject.toml", "README.md"):
+        files[file] = templates.from_string((TEMPLATES / f"{file}.j2").read_text("utf-8")).render(fields)
+    for file in ("__init__.py", "route.py"):
+        files[f"{name}/{file}"] = (TEMPLATES / f"{file}.txt").read_text("utf-8")
+    files[f"{name}/kernels/__init__.py"] = f'"""Each file as its model wrote it; see ../{MANIFEST}."""\n'
+    files[f"{name}/{MANIFEST}"] = json.dumps(kernels, indent=2) + "\n"
+    return files
+
+
+def _provenance(winner: Winner, module: str) -> dict[str, Any]:
+    run = winner.results.run
+    from_record = {
+        "task",
+        "language",
+        "model",
+        "sample",
+        "turn",
+        "seed",
+        "speedup",
+        "energy_j",
+        "device_name",
+    }
+    return winner.record.model_dump(include=from_record) | {
+        "module": module,
+        "entry": run.settings.entry,
+        "device": winner.device,
+        "signatures": winner.signatures,
+        "run": winner.results.name,
+        "started": run.started,
+        "suite": run.settings.suite,
+        "suite_hash": run.settings.suite_hash,
+        "versions": run.environment.versions,
+    }
+
+
+def winners_table(winners: list[Winner]) -> str:
+    rows = [
+        [
+            markdown_code(record.task),
+            device or "nowhere: only emulated",
+            times(record.speedup),
+            quantity(record.energy_j, "J"),
+            f"{markdown_code(record.model)} in {markdown_code(results.name)}, "
+            f"sample {record.sample}, turn {record.turn}",
+        ]
+        for results, record, device, _ in winners
+    ]
+    return markdown_table(["Task", "Routed on", "Speedup", "Energy", "From"], rows)
