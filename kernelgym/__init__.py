@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from kernelgym.rl.dataset import prompt_dataset
     from kernelgym.rl.reward import Reward
     from kernelgym.schema.record import Result, Verdict
+    from kernelgym.tasks.workload.trace import trace_model
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "UsageError",
     "Verdict",
     "prompt_dataset",
+    "trace_model",
 ]
 
 # Loaded on first use, so that the command line and the sandboxed runner import only what they need.
@@ -28,6 +30,7 @@ _HOMES = {
     "Gym": "kernelgym.gym",
     "Reward": "kernelgym.rl.reward",
     "prompt_dataset": "kernelgym.rl.dataset",
+    "trace_model": "kernelgym.tasks.workload.trace",
     "Result": "kernelgym.schema.record",
     "Verdict": "kernelgym.schema.record",
 }

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from kernelgym.cli.export_prompts import export_prompts
+from kernelgym.cli.workload import import_traces, trace
 
 tasks_app = typer.Typer(
     help="List, show, build and audit tasks.", no_args_is_help=True, rich_markup_mode=None
@@ -131,4 +132,6 @@ def audit(
     raise typer.Exit(0 if is_sound(audits) else 1)
 
 
+tasks_app.command()(trace)
+tasks_app.command("import")(import_traces)
 tasks_app.command("export")(export_prompts)

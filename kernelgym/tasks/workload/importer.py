@@ -1,0 +1,93 @@
+"""Reads PyTorch's operator traces, and BackendBench's Parquet form of them."""
+
+import codecs
+import glob
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from kernelgym.errors import UsageError
+from kernelgym.tasks.eager import by_name
+from kernelgym.tasks.workload.calls import Workload
+from kernelgym.tasks.workload.notation import NotACall, parse_call
+from kernelgym.tasks.workload.renamed import current_call
+
+_OPERATOR = re.compile(r"Operator:\s*(\S+)")
+_COUNTED = re.compile(r"cnt:\s*(\d{1,18})\s*,(.*)")
+_PLACEMENT = ("device", "layout", "pin_memory")
+
+
+class _Row(NamedTuple):
+    op: str
+    args: str
+    calls: int
+    timed: bool = True
+
+
+def read_workload(paths: Iterable[Path]) -> Workload:
+    workload = Workload()
+    for path in paths:
+        for row in _rows(path):
+            # BackendBench gives its synthetic rows a count of 0.
+            count = max(row.calls, 1)
+            try:
+                args, kwargs = parse_call(row.args)
+                op, args = current_call(row.op, args)
+                names = [parameter.name for parameter in op._schema.arguments]
+                if len(args) > len(names) or not set(kwargs) <= set(names[len(args) :]):
+                    raise NotACall("arguments that the installed torch's overload does not take")
+            except NotACall as reason:
+                workload.skip(str(reason), row.op, count)
+            else:
+                named = {n: value for n, value in by_name(op, args, kwargs).items() if n not in _PLACEMENT}
+                workload.add(op, named, path.stem, count, row.timed)
+    return workload
+
+
+def _rows(path: Path) -> list[_Row]:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    rows = list(_parquet_rows(path) if data.startswith(b"PAR1") else _text_rows(path, data))
+    if not rows:
+        raise UsageError(f"{path} holds no calls")
+    return rows
+
+
+def _text_rows(path: Path, data: bytes) -> Iterator[_Row]:
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    op = None
+    for number, raw in enumerate(data.decode("utf-16" if wide else "utf-8", "replace").splitlines(), start=1):
+        line = raw.lstrip("\ufeff").strip()
+        if named := _OPERATOR.fullmatch(line):
+            op = named[1]
+        elif op and (counted := _COUNTED.fullmatch(line)):
+            yield _Row(op, counted[2], int(counted[1]))
+        elif line and not line.startswith("#"):
+            raise UsageError(
+                f"{path}:{number}: expected 'Operator: NAME', then lines of 'cnt: N, (ARGUMENTS)'"
+            )
+
+
+def _parquet_rows(path: Path) -> Iterator[_Row]:
+    try:
+        import datasets
+    except ImportError:
+        raise UsageError(
+            f"{path}: reading Parquet needs the package datasets: pip install datasets"
+        ) from None
+    datasets.logging.set_verbosity(datasets.logging.CRITICAL)  # It would log what is reported below.
+    with tempfile.TemporaryDirectory() as cache:
+        try:
+            name = glob.escape(str(path.absolute()))
+            rows = list(datasets.Dataset.from_parquet(name, cache_dir=cache, streaming=True))
+        except (ValueError, OSError) as error:
+            raise UsageError(f"{path}: not readable as Parquet: {str(error).splitlines()[0]}") from None
+    for number, row in enumerate(rows, start=1):
+        op, args, count = row.get("op_name"), row.get("args"), row.get("count") or 0
+        if not (isinstance(op, str) and isinstance(args, str) and isinstance(count, int)):
+            raise UsageError(f"{path}: row {number}: expected text in op_name and args, and a whole count")
+        yield _Row(op.strip(), args, count, row.get("included_in_benchmark") is not False)
