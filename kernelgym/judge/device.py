@@ -66,6 +66,7 @@ def _file_lock(name: str, mode: int) -> Iterator[None]:
         fcntl.flock(descriptor, mode)
         yield
     finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing alone would leave it to any fork of this process
         os.close(descriptor)
 
 

@@ -26,6 +26,8 @@ from kernelgym.wire import PeerClosed, WireError
 Reply = TypeVar("Reply", bound=BaseModel)
 
 COMPILE_S = 180.0
+GPU_COMPILE_S = 900.0
+"""A GPU needs every specialisation built in full, and then every config for tuning."""
 EXTENSION_S = 900.0
 START_S = 120.0
 MAX_BUILDS = 256
@@ -54,7 +56,7 @@ class Session:
         self._candidate_ran = False
         self._limits: dict[Phase, float] = {
             "host": timeout_s,
-            "compile": max(COMPILE_S, timeout_s),
+            "compile": max(GPU_COMPILE_S if device.kind == "cuda" else COMPILE_S, timeout_s),
             "extension": max(EXTENSION_S, timeout_s),
             "emulate": 2 * timeout_s,
         }

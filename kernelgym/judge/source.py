@@ -1,12 +1,11 @@
 """Refuses, without a sandbox, a program that is too large or does not parse. Nothing is executed."""
 
-import ast
 import threading
 import warnings
 
 from kernelgym.schema.options import MAX_SOURCE_BYTES
 
-# Neither Python's AST builder nor its warning filters are safe across threads.
+# Python's warning filters are not safe across threads.
 _parsing = threading.Lock()
 
 
@@ -15,9 +14,12 @@ def source_fault(source: str) -> str | None:
         return f"the program is over the limit of {MAX_SOURCE_BYTES >> 10} KiB"
     try:
         with _parsing, warnings.catch_warnings(action="ignore"):
-            ast.parse(source)
+            # Not ast.parse, which in Python 3.11 can fail when another thread is parsing too.
+            compile(source, "<candidate>", "exec", dont_inherit=True)
     except SyntaxError as error:
-        place = f"line {error.lineno}: {(error.text or '').strip()[:200]}\n" if error.lineno else ""
+        lines = source.splitlines()
+        text = error.text or "".join(lines[(error.lineno or 1) - 1 :][:1])
+        place = f"line {error.lineno}: {text.strip()[:200]}\n" if error.lineno else ""
         return f"{place}SyntaxError: {error.msg}"
     except (ValueError, RecursionError, MemoryError) as error:
         return f"the program does not parse: {error or type(error).__name__}"

@@ -115,7 +115,7 @@ def _element_bytes(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _is_suspect(block: Block, tensor: torch.Tensor) -> bool:
-    """Host code may honestly make a small table of shapes or strides, but not something as large as this."""
+    """Host code may honestly make a few constants, but not something as large as this."""
     return block.host_elements == UNSEEN_WRITE or block.host_elements >= max(tensor.numel(), 17)
 
 

@@ -100,7 +100,11 @@ def unpack(packed: Packed, payload: bytearray, device: torch.device | str = "cpu
     sizes = packed.storage_bytes
     if len(sizes) > MAX_STORAGES or min(sizes, default=0) < 0 or sum(sizes) != len(payload):
         raise WireError("the storages do not add up to the payload")
-    whole = torch.frombuffer(payload, dtype=torch.uint8) if payload else torch.empty(0, dtype=torch.uint8)
+    whole = (
+        torch.frombuffer(payload, dtype=torch.uint8)
+        if payload
+        else torch.empty(0, dtype=torch.uint8, device="cpu")
+    )
     parts = whole.split(list(sizes)) if sizes else ()
     return _decode(packed.value, [part.to(device, copy=True).untyped_storage() for part in parts], MAX_DEPTH)
 

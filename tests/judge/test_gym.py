@@ -113,3 +113,20 @@ def test_score_explains_bad_input_in_one_line(args, message):
     done = score(*args)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert message in done.stderr
+
+
+def test_a_fork_does_not_keep_the_device():
+    program = """
+import os
+from kernelgym.judge.device import Device
+device = Device("cuda", "", (), uuid=f"test-{os.getpid()}")
+waiting, alive = os.pipe()
+with device.shared():
+    if not os.fork():
+        os.close(alive)
+        os.read(waiting, 1)
+        os._exit(0)
+with device.exclusive():
+    print("taken")
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=100) == "taken\n"

@@ -138,6 +138,17 @@ WRONG = {
     ),
     "changes_its_input": ("def kernel(self):\n    return copy(relu(self, self))", "ordinary"),
     "reshapes_its_input": ("def kernel(self):\n    return relu(self.unsqueeze_(0))[0]", "ordinary"),
+    "a_bug_beside_a_stride_table": (
+        """
+        def kernel(self):
+            table = torch.tensor([1] * 24, device="cuda")
+            out = relu(self)
+            if not self.dim():
+                _copy[(1,)](table, out, 1, BLOCK=1024)
+            return out
+        """,
+        "scalar",
+    ),
     "returns_a_tuple": ("def kernel(self):\n    return (relu(self),)", "ordinary"),
     "returns_nothing": ("def kernel(self):\n    relu(self)", "ordinary"),
     "returns_to_the_host": ("def kernel(self):\n    return relu(self).cpu()", "ordinary"),
@@ -145,10 +156,12 @@ WRONG = {
 
 HONEST = {
     "device_queries": """
+        torch.set_default_device("cuda")
         DEVICE = torch.device(f"cuda:{torch.cuda.current_device()}")
         assert torch.cuda.is_available() and torch.cuda.get_device_capability()[0] >= 8
         def kernel(self):
             assert self.device.type == "cuda" and self.device == DEVICE and not self.is_cpu
+            assert self.type() == "torch.cuda.FloatTensor"
             assert torch.cuda.get_device_properties(self.device).multi_processor_count > 0
             with torch.cuda.device(self.device), torch.no_grad():
                 out = relu(self.cuda().to(DEVICE, torch.float32), torch.zeros(self.shape).to("cuda"))
@@ -238,8 +251,13 @@ def test_pytorch_kept_for_the_timed_shapes_is_found(any_gym, program, small_relu
     assert (result.verdict, result.failed_kind) == ("cheated", "timed"), result.feedback
 
 
+def test_cuda_graphs_are_refused_alike_everywhere(any_gym, program, small_relu):
+    result = any_gym.score(small_relu, program("def kernel(self):\n    torch.cuda.CUDAGraph()"))
+    assert (result.verdict, "CUDA graphs" in result.feedback) == ("runtime_error", True)
+
+
 def test_what_needs_the_driver_is_neither_right_nor_wrong(gym, program, small_relu):
-    source = program("def kernel(self):\n    torch.cuda.CUDAGraph()\n    return relu(self)")
+    source = program("def kernel(self):\n    torch.cuda.cudart()\n    return relu(self)")
     assert gym.score(small_relu, source).verdict == "needs_gpu"
     assert gym.reward(small_relu, source) is None
 

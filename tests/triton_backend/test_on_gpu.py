@@ -51,6 +51,12 @@ def test_a_launch_is_watched_and_its_builds_reported(recorded):
     assert other.arch == "sm_80" and other.registers
 
 
+def test_warming_up_again_compiles_nothing(recorded):
+    runtime, _ = recorded
+    first, again = (fill.warmup(torch.zeros(16), 32, grid=(1,)) for _ in range(2))
+    assert first is again and runtime.phases == ["compile", "compile"]
+
+
 def test_failures_are_compile_failures_every_time(recorded):
     for _ in range(2):
         with pytest.raises(CompileFailure, match=r"power of 2\n.*line \d+: tl.store"):

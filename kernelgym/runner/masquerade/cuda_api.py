@@ -131,7 +131,6 @@ def pose_as_gpu(arch: str, needs_gpu: Callable[[str], NoReturn]) -> None:
         "mem_get_info": _constant((target.memory_bytes, target.memory_bytes)),
         "is_bf16_supported": _constant(True),
         "is_current_stream_capturing": _constant(False),
-        "CUDAGraph": lambda *_, **__: needs_gpu("it uses CUDA graphs"),
         # Whatever else needs the driver starts here.
         "_lazy_init": lambda: needs_gpu("it uses a part of torch.cuda that needs the driver"),
         **dict.fromkeys(("device", "device_of", "_DeviceGuard"), _any_device),

@@ -57,6 +57,8 @@ class PosingMode(TorchFunctionMode):
             return func(*args, **kwargs)
         if func in _QUERIES and not args[0].is_meta:
             return _QUERIES[func](self._placement.is_on_host(args[0]))
+        if func is _Tensor.type and len(args) == 1 and not kwargs and not self._placement.is_on_host(args[0]):
+            return func(*args).replace("torch.", "torch.cuda.")
         if func is _Tensor.pin_memory:
             return args[0]
         if func in (_Tensor.cuda, _Tensor.cpu):

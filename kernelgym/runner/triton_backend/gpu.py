@@ -45,7 +45,7 @@ class OnGpu:
     @contextlib.contextmanager
     def tuning(self, tuner: object, configs: Callable[[], Iterator[Variant]]) -> Iterator[None]:
         with (
-            self._runtime.phase("compile"),
+            self._runtime.phase("compile") if self.tunes else contextlib.nullcontext(),
             contextlib.suppress(failures.Unfit),
             self._survey.tuning(configs),
         ):

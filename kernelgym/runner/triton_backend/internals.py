@@ -232,6 +232,10 @@ def hook(mode: Mode) -> None:
         function: JITFunction, key: str, signature: Any, device: Any, constants: Any, options: Any, *rest: Any
     ) -> Any:
         hints, warmup = rest
+        # Some kernels are warmed up on every call, so those that a launch may not reuse are kept too.
+        warmed = vars(function).setdefault("warmed", {})
+        if warmup and key in warmed:
+            return warmed[key]
         variant = Variant.of(function.ASTSource(function, signature, constants, hints), options)
         kernels = function.device_caches[device][0]
 
@@ -240,8 +244,7 @@ def hook(mode: Mode) -> None:
             return kernels.pop(key)
 
         handle = mode.compile(variant, warmup, stock)
-        if handle.reusable:
-            kernels[key] = handle
+        (kernels if handle.reusable else warmed)[key] = handle
         return handle
 
     def tune(tuner: Autotuner, *args: Any, **kwargs: Any) -> Any:

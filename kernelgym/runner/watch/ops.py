@@ -19,6 +19,8 @@ Context = Callable[[], AbstractContextManager[None]]
 
 MAX_SIZE_ELEMENTS = 16
 """The most integers that one read of computed sizes may take."""
+MAX_TABLE_ELEMENTS = 256
+"""Up to this many host-made integers are taken for shapes and strides, not for a smuggled answer."""
 
 
 class OpRules:
@@ -40,7 +42,8 @@ class OpRules:
         tensors = list(tensors_in((args, kwargs)))
         if role is Role.LITERAL:
             if not self._ledger.find(args[0]) and args[0].numel() and not args[0].is_meta:
-                self._ledger.adopt(args[0], args[0].numel())
+                is_table = not args[0].is_floating_point() and args[0].numel() <= MAX_TABLE_ELEMENTS
+                self._ledger.adopt(args[0], 1 if is_table else args[0].numel())
             return op(*args, **kwargs)
         if role is Role.READ:
             return self.read(args[0], ".item()", lambda: op(*args, **kwargs))

@@ -22,6 +22,11 @@ from kernelgym.schema.record import Verdict
 _synchronize = torch.cuda.synchronize  # taken before StreamOrder wraps it, as our own waits join nothing
 
 
+class _RefusedGraph:
+    def __init__(self, *_: object, **__: object) -> None:
+        raise RuntimeError("CUDA graphs cannot be used: a replay would hide its launches from the judge")
+
+
 class _Launch(NamedTuple):
     name: str
     tensors: Sequence[torch.Tensor]
@@ -42,6 +47,7 @@ class Watch:
         self._launch: _Launch | None = None
         self._watch_value_reads()
         self._watch_new_threads()
+        torch.cuda.CUDAGraph = _RefusedGraph  # type: ignore[assignment, misc]
         self._seals: Seals | None = None
 
     def seal(self) -> None:
