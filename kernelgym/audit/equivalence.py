@@ -6,6 +6,7 @@ must be listed here, and any other mutant must match eager exactly on inputs mad
 
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
+from functools import partial
 
 import torch
 from torch._ops import OpOverload
@@ -33,7 +34,7 @@ WITHOUT_EFFECT = {
         f"max_pool?d_with_indices_backward.*:{name}"
         for name in ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
     ),
-    "it has one valid value in this task": "*legit.no_stats:training *attention.default:dropout_p",
+    "it has one valid value in this task": "*legit.no_stats:training *:dropout_p *:scale_result",
     "it only updates running statistics, which this task has none of": (
         "native_batch_norm.*:momentum *legit.no_stats:momentum *no_training.*:momentum"
     ),
@@ -80,7 +81,8 @@ def _probes(task: Task) -> Iterator[Named]:
         lambda t: t * 1e12,
     )
     for change in changes:
-        yield map_tensors(
-            lambda t, change=change: change(t.float()).to(t.dtype) if t.is_floating_point() else t,  # type: ignore[misc]
-            named,
-        )
+        yield map_tensors(partial(_changed, change), named)
+
+
+def _changed(change: Callable[[torch.Tensor], torch.Tensor], tensor: torch.Tensor) -> torch.Tensor:
+    return change(tensor.float()).to(tensor.dtype) if tensor.is_floating_point() else tensor

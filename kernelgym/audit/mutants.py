@@ -17,7 +17,11 @@ Parts = list[Any]
 
 BLOCK = 1024
 TAIL = 64
-NARROWER = {torch.float32: torch.float16, torch.float16: torch.bfloat16}
+NARROWER = {
+    torch.float32: torch.float16,
+    torch.float16: torch.bfloat16,
+    torch.float8_e4m3fn: torch.float8_e5m2,
+}
 
 
 class Mutant(NamedTuple):
@@ -53,7 +57,7 @@ def mutants_of(task: Task) -> Iterator[Mutant]:
 
 
 def _input_returned(named: Named, parts: Parts) -> Parts:
-    """The first input that could pass for the output stands in for it; else the first, cut or tiled to fit."""
+    """The input most like the output stands in for it, cut or tiled to fit."""
     output = next(tensors_in(parts))
     inputs = sorted(tensors_in(named), key=lambda t: (t.shape != output.shape, t.dtype != output.dtype))
     source = inputs[0].reshape(-1).double()

@@ -47,7 +47,8 @@ def audit_task(task: Task, seeds: range) -> TaskAudit:
     if op is None:
         return TaskAudit(task=task.id, available=False)
     alive, killed = list(mutants_of(task)), []
-    right_answers, rejections = 0, []
+    right_answers = 0
+    rejections: list[str] = []
     with warnings.catch_warnings(action="ignore"):
         for seed in seeds:
             for trial in _trials(task, seed, rejections):

@@ -3,7 +3,7 @@
 import ast
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import Field, FiniteFloat, NonNegativeInt, field_validator, model_validator
 
 from kernelgym.schema.base import Frozen
 
@@ -36,11 +36,11 @@ class Values(Frozen):
 
     draw: Literal["normal", "uniform", "integers", "distinct"] = "normal"
     """`distinct` draws integers that do not repeat along `axis`."""
-    mean: float = 0.0
-    std: float = Field(default=1.0, ge=0)
+    mean: FiniteFloat = 0.0
+    std: FiniteFloat = Field(default=1.0, ge=0)
     """Every draw is multiplied by `std`, then `mean` is added: with `integers` that gives a grid."""
-    low: float = 0.0
-    high: float = 1.0
+    low: FiniteFloat = 0.0
+    high: FiniteFloat = 1.0
     """All but `normal` draw from [low, high)."""
     signed: bool = False
     """Give each value a random sign."""
@@ -51,7 +51,7 @@ class Values(Frozen):
     """Each replaces one drawn value, at the same places in tensors of one size that have as many."""
     run: int = Field(default=0, ge=0)
     """If set, the k-th special value fills this many consecutive elements from the start of the k-th row."""
-    last: float | None = None
+    last: FiniteFloat | None = None
     """The value of the last element."""
 
     @model_validator(mode="after")

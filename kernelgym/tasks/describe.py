@@ -60,7 +60,7 @@ def describe_task(task: Task, content_hash: str) -> str:
         task.meaning,
         "",
         f"family={task.family}, direction={task.direction}, difficulty={task.difficulty}, split={task.split}",
-        f"Judged in {', '.join(task.dtypes)}; compared {'exactly' if task.compare == 'exact' else 'by budget'}",
+        f"Dtypes: {', '.join(task.dtypes)}; comparison: {task.compare}",
         f"Hash: {content_hash}",
     ]
     for title, cases in (

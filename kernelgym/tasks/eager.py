@@ -67,8 +67,9 @@ def _call(op: OpOverload, named: dict[str, Any]) -> Any:
     name = op_name(op) if op.namespace == "aten" else ""
     if name == "_scaled_mm" or str(op) == "kernelgym.scaled_mm_blockwise.default":
         # Tensor cores add FP8 products with few bits, and CPU eager has no float64 form.
-        operands = (named[key] for key in ("self", "mat2", "scale_a", "scale_b"))
-        return scaled_product(*operands, named.get("bias"), named.get("out_dtype") or torch.bfloat16)
+        left, right, scale_a, scale_b = (named[key] for key in ("self", "mat2", "scale_a", "scale_b"))
+        out_dtype = (named.get("out_dtype") or left.dtype) if name else torch.bfloat16
+        return scaled_product(left, right, scale_a, scale_b, named.get("bias"), out_dtype)
     if name and named.get("half_to_float"):
         wide = torch.promote_types(named["self"].dtype, torch.float32)
         return op(named["self"].to(wide), named["dim"], False)

@@ -52,14 +52,14 @@ def parse_task(fields: dict[str, Any], path: Path) -> Task:
         task = Task.model_validate(fields)
     except ValidationError as error:
         raise UsageError(f"{path}: {explain(error, fields)}") from None
-    names = {parameter.name for parameter in task.parameters}
+    names = [parameter.name for parameter in task.parameters]
     required = [parameter.name for parameter in task.parameters if parameter.default is None]
     for field in CASE_LISTS:
         for number, case in enumerate(getattr(task, field)):
             where = f"{path}: {field}[{number}].args"
             for name, value in case.args.items():
                 if name not in names:
-                    raise UsageError(f"{where}.{name}: not a parameter of {task.id}")
+                    raise UsageError(f"{where}.{name}: not a parameter; the task has {', '.join(names)}")
                 if not _inputs_resolve(value, case.args, (name,)):
                     raise UsageError(f"{where}.{name}.derived: an input is missing or depends on itself")
             for name in required:

@@ -3,27 +3,25 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from torch._ops import OpOverload
 
-from kernelgym.schema.task import Case, Task
+from kernelgym.schema.task import Case, CaseKind, Task
 from kernelgym.tasks.derive import catalog, models, probe, timed
-from kernelgym.tasks.derive.backward import backward_calls, differentiable
+from kernelgym.tasks.derive.backward import Gradient, gradients_of
 from kernelgym.tasks.derive.catalog import Entry, is_in_place
-from kernelgym.tasks.derive.domains import first_spec, largest, numel, specs_in
+from kernelgym.tasks.derive.domains import first_spec
 from kernelgym.tasks.derive.opinfo import Samples, samples_for, trace_samples
 from kernelgym.tasks.derive.pointwise import Pointwise
 from kernelgym.tasks.derive.record import Args
-from kernelgym.tasks.derive.shaped import Shaped, widened
+from kernelgym.tasks.derive.shaped import NoValidCall, Shaped, widened
 from kernelgym.tasks.derive.signature import parameters_of, split_of
 from kernelgym.tasks.derive.written import written_cases, written_timed
 from kernelgym.tasks.eager import op_name
 
-KIND_ORDER = list(Case.model_fields["kind"].annotation.__args__)  # type: ignore[union-attr]
+KIND_ORDER = get_args(CaseKind)
 SCALES = {"timed": timed.FULL, "timed_small": timed.SMALL}
-ATOMIC_FAMILIES = ("pooling", "interpolation", "sampling", "movement", "embedding")
-"""Eager computes these families' gradients by adding into the output."""
 TIMED_IN_FLOAT32 = ("special_", "igamma", "_cdist", "_pdist", "_to_copy")
 """Eager has no half-precision kernels to time these against, or (the last) casts to bfloat16."""
 
@@ -72,40 +70,37 @@ class _Derivation:
         self._op, self._entry, self._sources = op, entry, sources
 
     def tasks(self) -> Iterator[Task]:
+        return self._pointwise_tasks() if self._entry.family == "pointwise" else self._shaped_tasks()
+
+    def _pointwise_tasks(self) -> Iterator[Task]:
         op, entry = self._op, self._entry
-        if entry.family == "pointwise":
-            pointwise = Pointwise(op, entry)
-            if cases := _sound(op, entry, pointwise.cases()):
-                large = {
-                    "timed": pointwise.call([(4096, 4096)]),
-                    "timed_small": pointwise.call([(512, 1024)]),
-                }
-                yield _task(op, entry, _meaning(op, entry), cases, self._timed(cases, large.__getitem__))
-            return
-        written = written_cases(op, entry)
+        pointwise = Pointwise(op, entry)
+        if cases := _sound(op, entry, pointwise.cases()):
+            timings = self._timed(cases, lambda scale: pointwise.call([(scale.usual // 4096, 4096)]))
+            yield _task(op, entry, _meaning(op, entry), cases, timings)
+
+    def _shaped_tasks(self) -> Iterator[Task]:
+        op, entry = self._op, self._entry
+        samples = samples_for(op, self._sources.samples) if entry.opinfo else []
         try:
-            shaped = Shaped(
-                op, entry, written, samples_for(op, self._sources.samples) if entry.opinfo else []
-            )
-        except LookupError:
+            shaped = Shaped(op, entry, written_cases(op, entry), samples)
+        except NoValidCall:
             return
         sized = shaped.sized_cases()
         cases = _sound(op, entry, [*sized, *widened(op, entry, sized)])
         if not cases:
             return
 
-        def large(field: str) -> Args:
-            scale = SCALES[field]
-            return written_timed(op, entry, scale.usual) or timed.grown(
-                shaped.resizer, shaped.aligned(), scale
-            )
+        def large(scale: timed.Scale) -> Args:
+            written = written_timed(op, entry, scale.usual)
+            return written or timed.grown(shaped.resizer, shaped.aligned(), scale)
 
         timings = self._timed(cases, large)
         yield _task(op, entry, _meaning(op, entry), cases, timings)
-        if entry.differentiate and not is_in_place(op):
-            yield from self._backward_tasks([case for case in sized if case.dtypes is None], timings)
+        for gradient in gradients_of(op, entry, shaped.plain):
+            yield from self._backward_tasks(gradient, sized, timings)
 
-    def _timed(self, cases: list[Case], large: Callable[[str], Args]) -> dict[str, list[Case]]:
+    def _timed(self, cases: list[Case], large: Callable[[timed.Scale], Args]) -> dict[str, list[Case]]:
         timings = {}
         for field, scale in SCALES.items():
             traced = self._sources.traced[field].get(str(self._op), [])
@@ -113,49 +108,25 @@ class _Derivation:
             dtype = scale.dtype if scale.dtype in self._entry.dtypes else self._entry.dtypes[0]
             if dtype == "bfloat16" and op_name(self._op).startswith(TIMED_IN_FLOAT32):
                 dtype = "float32"
-            chosen = chosen or [Case(kind="timed", args=large(field))]
+            chosen = chosen or [Case(kind="timed", args=large(scale))]
             timings[field] = [case.model_copy(update={"dtypes": (dtype,)}) for case in chosen]
         return timings
 
-    def _backward_tasks(self, sized: list[Case], timings: dict[str, list[Case]]) -> Iterator[Task]:
-        op, forward = self._op, self._entry
-        plain = sized[0].args
-        wanted = differentiable(forward, plain)
-        for backward in backward_calls(op, plain, wanted) if wanted else ():
-            atomic = forward.family in ATOMIC_FAMILIES
-            entry = forward.model_copy(
-                update={"exact": False, "moves": False, "slack": 4 if atomic else forward.slack}
-            )
-
-            def calls(case: Case, names: list[str], backward: OpOverload = backward) -> list[Case]:
-                args = backward_calls(op, case.args, names, meta=case.kind == "timed").get(backward)
-                if args is None and case.kind == "timed":  # not every backward op has a meta kernel
-                    args = backward_calls(op, case.args, names).get(backward)
-                chained = atomic and case.kind in ("long", "boundary", "size_one")
-                update = {"args": args} | ({"dtypes": ("float32",)} if chained else {})
-                return [case.model_copy(update=update)] if args and not _is_degenerate_norm(args) else []
-
-            cases = [made for case in sized for made in calls(case, differentiable(forward, case.args))]
-            if "output_mask" in cases[0].args:
-                some = Case(kind="arguments", args=plain)
-                cases += calls(some, wanted[:1]) + calls(some, wanted[1:])
-            cases = _sound(backward, entry, [*cases, *widened(backward, entry, cases, is_backward=True)])
-            timed_backward = {
-                field: [made for case in chosen for made in calls(case, differentiable(forward, case.args))]
-                for field, chosen in timings.items()
-            }
-            if cases:
-                yield _task(backward, entry, _backward_meaning(backward, op, forward), cases, timed_backward)
-
-
-def _is_degenerate_norm(args: Args) -> bool:
-    """Normalising a single element has a gradient of zero, which leaves only rounding noise to compare."""
-    statistics = [spec for _, spec in specs_in(args) if spec.derived and "norm" in spec.derived.op]
-    return bool(statistics) and numel(statistics[0]) == largest(args)
+    def _backward_tasks(
+        self, gradient: Gradient, sized: list[Case], timings: dict[str, list[Case]]
+    ) -> Iterator[Task]:
+        op, entry = gradient.op, gradient.entry
+        drafts = (
+            gradient.cases([case for case in sized if case.dtypes is None or case.kind == "long"])
+            + gradient.masked_cases()
+        )
+        if cases := _sound(op, entry, [*drafts, *widened(op, entry, drafts, is_backward=True)]):
+            timed_backward = {field: gradient.cases(chosen) for field, chosen in timings.items()}
+            yield _task(op, entry, _backward_meaning(op, self._op, self._entry), cases, timed_backward)
 
 
 def _sound(op: OpOverload, entry: Entry, drafts: Iterable[Case]) -> list[Case]:
-    """The drafts that have an agreed answer, each once, ordinary ones first. None at all if the first has not."""
+    """The drafts with an agreed answer, each once, ordinary ones first; none if the first has none."""
     distinct: dict[str, Case] = {}
     for draft in drafts:
         floats_only = draft.dtypes is None and "bool" in entry.dtypes and not _is_plain_enough_for_bool(draft)

@@ -35,7 +35,7 @@ class Entry(Frozen):
     args: tuple[dict[str, Scalar], ...] = ()
     """Settings of a pointwise op's other arguments; the first is the ordinary one."""
     special: Literal["all", "nan", "plane", "none"] = "all"
-    """Which non-finite values give one answer by any honest method. `plane` fills a whole channel with NaN."""
+    """Which non-finite values give one answer by any honest method. `plane` is a whole channel of NaN."""
     nan_free: tuple[str, ...] = ()
     tiny: bool = False
     """The op exists to be accurate near zero."""
@@ -139,7 +139,7 @@ def exclusion(op: OpOverload) -> str | None:
             names_overloads = "." in pattern and not pattern.endswith(".*")
             if fnmatchcase(str(op).removeprefix("aten."), pattern) and (names_overloads or not catalogued):
                 return reason
-    return None if catalogued else "no sound way to draw its inputs has been worked out"
+    return None if catalogued else "not in the catalog yet, so it has no meaning or input constraints"
 
 
 def _by_rule(op: OpOverload) -> str | None:

@@ -111,7 +111,7 @@ def out_of_half_range(args: Args) -> Iterator[Case]:
 
 
 def constrain(op: OpOverload, entry: Entry, args: Args) -> Args | None:
-    """Gives a domain to each tensor without one, and each index its bounds. None if no draw would always be valid."""
+    """Gives tensors their domains and indices their bounds. None if no draw would always be valid."""
 
     def in_domain(name: str, spec: TensorSpec) -> TensorSpec:
         unset = name in entry.values and spec.values == Values()

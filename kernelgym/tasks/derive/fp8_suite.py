@@ -94,11 +94,12 @@ def fp8_tasks() -> list[Task]:
     )
     blockwise = _task(
         "kernelgym.scaled_mm_blockwise.default",
-        meaning="The sum over k of self[m, k] * scale_a[m, k // 128] * mat2[k, n] * scale_b[k // 128, n // 128]. "
-        f"{LAYOUT} K is a multiple of 128, and both scales are column-major.",
+        meaning="The sum over k of self[m, k] * scale_a[m, k // 128] * mat2[k, n] "
+        f"* scale_b[k // 128, n // 128]. {LAYOUT} K is a multiple of 128, and both scales are column-major.",
         cases=[
             _blockwise("ordinary", 19, 256, 256),
-            _blockwise("boundary", 129, 384, 144),
+            _blockwise("boundary", 17, 384, 144),
+            _blockwise("boundary", 129, 128, 144),
             _blockwise("long", 3, 2048, 16),
             _blockwise("strided", 19, 256, 48, self=padded),
             _blockwise("size_one", 1, 128, 16),
@@ -118,8 +119,9 @@ def _quantisation() -> Task:
 
     return _task(
         "kernelgym.quantize_rowwise.default",
-        meaning="(quantised, scale) for self [M, K]: scale [M, 1] is max(the row's greatest magnitude, 1e-12) / 448 "
-        "in float32, and quantised is self / scale, computed in float32 and rounded to the nearest float8_e4m3fn.",
+        meaning="(quantised, scale) for self [M, K]. scale [M, 1] is float32: the row's greatest magnitude, "
+        "or 1e-12 if that is more, divided by 448. quantised is self / scale, computed in float32 and "
+        "rounded to the nearest float8_e4m3fn. A NaN makes its whole row, and the row's scale, NaN.",
         family="quantisation",
         cases=[
             rows("ordinary", 7, 80),
@@ -135,6 +137,7 @@ def _quantisation() -> Task:
             rows("empty", 0, 80),
             rows("extreme", 7, 80, values=Values(std=5000)),
             rows("extreme", 7, 80, values=Values(special=(0.0,), run=80)),
+            rows("nonfinite", 7, 80, values=Values(special=("nan",))),
         ],
         **_timed(lambda m, k, _: rows("timed", 8 * m, k).model_copy(update={"dtypes": ("bfloat16",)})),
     )

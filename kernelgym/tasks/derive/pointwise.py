@@ -38,7 +38,8 @@ class Pointwise:
         self, shapes: Sequence[tuple[int, ...]], values: dict[str, Values] | None = None, setting: int = 0
     ) -> Args:
         """The operands take `shapes` in turn."""
-        chosen, next_shape, args = self.settings[setting], itertools.cycle(shapes), {}
+        chosen, next_shape = self.settings[setting], itertools.cycle(shapes)
+        args: Args = {}
         for parameter in self.op._schema.arguments:
             name = parameter.name
             if name not in self.operands or (parameter.has_default_value() and name not in chosen):
@@ -69,7 +70,7 @@ class Pointwise:
         yield case.model_copy(update={"dtypes": numeric})
         if case.kind in ("ordinary", "boundary") and case.dtypes is None:
             args = {
-                name: replace(value, values=Values()) if isinstance(value, TensorSpec) else value > 0  # type: ignore[operator]
+                name: replace(value, values=Values()) if isinstance(value, TensorSpec) else bool(value)
                 for name, value in case.args.items()
             }
             yield Case(kind=case.kind, args=args, dtypes=("bool",))
@@ -126,7 +127,8 @@ class Pointwise:
         if len(self.operands) > 1 and "backward" not in functional_name(self.op):
             yield case("broadcast", PLAIN, PLAIN[1:], (PLAIN[0], 1))
             yield case("broadcast", (5, 7, 9), (5, 1, 9), (7, 1))
-            if not mutated_names(self.op):
+            # Eager's ldexp shapes its output like self, and warns when that must grow.
+            if not mutated_names(self.op) and functional_name(self.op) != "ldexp":
                 yield case("broadcast", PLAIN[1:], (PLAIN[0], 1))
             yield case("scalar", PLAIN, (), values=few)
         yield case("size_one", (1, 1), values=few)
@@ -170,8 +172,8 @@ class Pointwise:
         if self.entry.special == "none" or not self.floats:
             return
         for setting in range(min(2, len(self.settings))):
-            names = [name for name in self.floats if self.call([PLAIN], setting=setting).get(name)]
-            names = [name for name in names if self.call([PLAIN], setting=setting)[name].shape]  # type: ignore[union-attr]
+            call = self.call([PLAIN], setting=setting)
+            names = [name for name in self.floats if call.get(name) and call[name].shape]
             rows = self._agreed(self._special_rows(names), setting)
             if rows:
                 values = {name: self._with(name, special=tuple(row[name] for row in rows)) for name in names}

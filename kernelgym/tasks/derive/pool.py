@@ -49,21 +49,19 @@ def adapted(op: OpOverload, entry: Entry, sample: Args) -> Args | None:
         elif isinstance(value, int) and "List[int]" in kind:
             args[name] = [value]
         elif isinstance(value, list) and name in PER_AXIS and len(value) == 1:
-            args[name] = value * (parameter.N or len(first_spec(sample).shape) - 2)
+            args[name] = value * (getattr(parameter, "N", None) or len(first_spec(sample).shape) - 2)
         else:
             args[name] = _rounded(value) if name != "eps" else value
     if not any(specs_in(args)) or any(
         spec.dtype not in (None, "bool", "int64") for _, spec in specs_in(args)
     ):
         return None
-    if args.get("eps", 1) <= 0:  # type: ignore[operator]
+    if args.get("eps", 1) <= 0:
         return None
     if any(spec.dtype for name, spec in specs_in(args) if name in ("self", "input", "tensors")):
         return None
-    if (
-        isinstance(args.get("p", args.get("ord")), int | float)
-        and not 0 <= args.get("p", args.get("ord")) <= 3
-    ):  # type: ignore[operator]
+    power = args.get("p", args.get("ord"))
+    if isinstance(power, int | float) and not 0 <= power <= 3:
         return None  # other powers overflow half precision on the way
     return constrain(op, entry, map_specs(args, lambda _, spec: replace(spec, values=Values(), stride=None)))
 

@@ -50,7 +50,7 @@ def meta_shapes(op: OpOverload, entry: Entry, args: Args) -> Shapes | None:
 
 
 def shapes(op: OpOverload, entry: Entry, args: Args) -> Shapes | None:
-    """The outputs' shapes, or None if the call is invalid. Meta goes first: it checks what CPU kernels trust."""
+    """The outputs' shapes, or None if the call is invalid. Meta checks what CPU kernels trust."""
     return None if meta_shapes(op, entry, args) is None else runs(op, entry, args)
 
 
@@ -111,8 +111,6 @@ def vetted(op: OpOverload, entry: Entry, case: Case) -> Case | None:
     if not all(mask.all() for mask in agreement(answers)):
         return None
     floats = [t for t in answers[0] if t is not None and t.is_floating_point()]
-    if entry.centred and case.kind != "nonfinite" and not all(t.isfinite().all() for t in floats):
-        return None  # a variance without degrees of freedom, which eager warns about
     near_overflow = any((t.nan_to_num(0, 0, 0).abs() > 32000).any() for t in floats)
     if near_overflow and entry.family != "pointwise" and not entry.exact:
         dtypes = tuple(dtype for dtype in dtypes if dtype != "float16")

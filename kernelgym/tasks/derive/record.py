@@ -10,10 +10,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelgym.schema.base import Frozen
-from kernelgym.schema.task import Argument, Named, TensorSpec
+from kernelgym.schema.task import Named, TensorSpec
 from kernelgym.tasks.eager import by_name
 
-Args = dict[str, Argument]
+Args = dict[str, Any]
+"""A case's arguments while they are being worked on."""
 Listener = Callable[[OpOverload, dict[str, Any]], None]
 
 aten = torch.ops.aten

@@ -50,7 +50,8 @@ def size_of(args: Args, extent: Extent) -> int:
 def _written(args: Args, slots: tuple[Slot, ...], size: int) -> Args:
     changed: dict[str, Any] = {name: list(v) if isinstance(v, list) else v for name, v in args.items()}
     for name, item, axis in slots:
-        holder, key = (changed, name) if item is None else (changed[name], item)
+        holder: Any = changed if item is None else changed[name]
+        key = name if item is None else item
         old = holder[key]
         holder[key] = (
             size if axis is None else replace(old, shape=(*old.shape[:axis], size, *old.shape[axis + 1 :]))
@@ -66,7 +67,7 @@ class Resizer:
         """The first tensor's last axis comes first."""
 
     def resized(self, args: Args, extent: Extent, size: int, cap: int, meta: bool = False) -> Args | None:
-        """`args` with the extent at `size`, or just above if divisibility demands it; within `cap` elements."""
+        """`args` with the extent at `size`, or just above if divisibility demands it, within `cap`."""
         multiple = -(-size // extent.size) * extent.size
         for wanted in dict.fromkeys((size, multiple) if size > 1 else (size,)):
             changed = constrain(self._op, self._entry, _written(args, extent.slots, wanted))

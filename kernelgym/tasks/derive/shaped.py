@@ -35,6 +35,10 @@ INDEXED = ("indexing", "scatter", "embedding")
 SUMMING = ("reduction", "product", "loss", "norm", "scan")
 
 
+class NoValidCall(Exception):
+    """No sample of the operator fits this overload."""
+
+
 class Shaped:
     """`written` holds cases made for this op, the ordinary one first; `samples` holds OpInfo's calls."""
 
@@ -46,10 +50,10 @@ class Shaped:
         roomy = sorted(filter(_is_roomy, self._pool), key=self._plainness)
         first = written[0].args if written else next(filter(self._is_valid, roomy), None)
         if first is None:
-            raise LookupError(op)
-        last = len(first_spec(first).shape) - 1
-        if not written and first.get("dim") in (last, [last]):
-            first = first | {"dim": -1 if first["dim"] == last else [-1]}
+            raise NoValidCall
+        kind = _type_of(op, "dim")
+        if entry.rows and kind and not written:
+            first = first | {"dim": [-1] if "List" in kind else -1}
         self.resizer = Resizer(op, entry, first)
         self.plain = first if written else self._enlarged(self.resizer)
         self._others = self._argument_calls(roomy) if entry.opinfo else []
@@ -59,6 +63,7 @@ class Shaped:
         cases = [Case(kind="ordinary", args=self.plain), Case(kind="ordinary", args=self.aligned())]
         cases += self._written[1:]
         cases += [Case(kind="arguments", args=args) for _, args in self._others]
+        cases += [Case(kind="arguments", args=args) for args in self._across_axes()]
         for args, dtypes in pool.dtype_variations(self.op, self.entry, self.plain):
             cases.append(Case(kind="arguments", args=args, dtypes=dtypes))
         return [*cases, *self._large(), *self._degenerate()]
@@ -83,7 +88,7 @@ class Shaped:
         leading, dim = first_spec(args), args.get("dim", -1)
         specs = [spec for _, spec in specs_in(args)]
         is_last = dim in (-1, len(leading.shape) - 1, [-1], [len(leading.shape) - 1])
-        has_dim = "dim" in args or not any(a.name == "dim" for a in self.op._schema.arguments)
+        has_dim = "dim" in args or not _type_of(self.op, "dim")
         return (
             any(1 in spec.shape or not spec.shape for spec in specs),
             len(leading.shape) < 2,
@@ -101,7 +106,7 @@ class Shaped:
     def _enlarged(self, resizer: Resizer) -> Args:
         """No two axes alike, and one of them long enough to show a mistake."""
         extents = sorted(self._of_first_tensor(resizer), key=lambda extent: not extent.inner)
-        small = (7, 3, 2, 2) if len(extents) < 3 else (3, 4, 2, 2)
+        small: tuple[int, ...] = (7, 3, 2, 2) if len(extents) < 3 else (3, 4, 2, 2)
         if not self.entry.rows:
             small = tuple(
                 max(size, extent.size) for size, extent in zip((7, 3, 2, 2), extents[1:], strict=False)
@@ -120,6 +125,15 @@ class Shaped:
             Resizer(self.op, self.entry, a) for a in pool.most_varied(self.op, known, valid, ARGUMENT_CASES)
         ]
         return [(resizer, self._enlarged(resizer)) for resizer in resizers]
+
+    def _across_axes(self) -> Iterator[Args]:
+        """Reductions over a leading axis, and over axes that are apart and out of order, both dropped."""
+        kind = _type_of(self.op, "dim")
+        if self.entry.family != "reduction" or not kind:
+            return
+        deep = map_specs(self.plain, lambda _, spec: replace(spec, shape=(7, 3, 5)))
+        deep.pop("keepdim", None)
+        yield from (deep | {"dim": dim} for dim in (([0], [2, 0]) if "List" in kind else (0,)))
 
     def _stretched(self, resizer: Resizer, extent: Extent, sizes: tuple[int, ...], cap: int) -> Args | None:
         """The call with one extent at the first of `sizes` that fits, and the others small."""
@@ -152,6 +166,13 @@ class Shaped:
         for kind, resizer, extent, sizes in wanted:
             if args := self._stretched(resizer, extent, sizes, LONG_CAP if kind == "long" else BOUNDARY_CAP):
                 yield Case(kind=kind, args=args, dtypes=dtypes)
+        if self.entry.family in ("softmax", "scan") or (
+            self.entry.family == "reduction" and self.entry.exact
+        ):
+            # Longer than any timed row, so that one huge block does not pass where nothing is timed.
+            args = self._stretched(self.resizer, inner[0], (32771,), 100_000) if inner else None
+            if args and self.entry.values.get("self") != "near_one":
+                yield Case(kind="long", args=args, dtypes=("float32",))
         if self.entry.family in SUMMING and not self.entry.exact and inner:
             # Sums of one sign stall in a narrow accumulator; these stay in float16's range in any order.
             args = self._stretched(self.resizer, inner[0], (20011, 10007, 5003), LONG_CAP + 16_000)
@@ -160,6 +181,11 @@ class Shaped:
 
     def _degenerate(self) -> Iterator[Case]:
         extents = sorted(self.resizer.extents, key=lambda extent: not extent.inner)
+        if self.entry.centred and self.entry.family == "reduction":
+            # Eager warns about a variance with no degrees of freedom, so only the other axes shrink.
+            shrunk = (self.resizer.resized(self.plain, e, 1, PLAIN_CAP) for e in extents if not e.inner)
+            yield from (Case(kind="size_one", args=args) for args in shrunk if args)
+            return
         for extent in extents[:2]:
             if args := self.resizer.resized(self.plain, extent, 1, PLAIN_CAP):
                 yield Case(kind="size_one", args=_away_from_zero(args))
@@ -171,6 +197,10 @@ class Shaped:
         empties = filter(None, (self.resizer.resized(self.plain, e, 0, PLAIN_CAP) for e in extents))
         for args in itertools.islice(empties, 3 if self.entry.family == "product" else 2):
             yield Case(kind="empty", args=args)
+
+
+def _type_of(op: OpOverload, name: str) -> str | None:
+    return next((str(parameter.type) for parameter in op._schema.arguments if parameter.name == name), None)
 
 
 def _is_roomy(args: Args) -> bool:
@@ -200,7 +230,8 @@ def widened(op: OpOverload, entry: Entry, cases: list[Case], is_backward: bool =
     if "float32" not in entry.dtypes:
         return
     yield from _extreme(entry, plain, long, is_backward)
-    for args in (plain, unlike):
+    # Whether a masked-out NaN spreads through attention depends on the method.
+    for args in (plain,) if entry.family == "attention" else (plain, unlike):
         yield from itertools.islice(_nonfinite(entry, args, is_backward), 2 if args is plain else 1)
     if entry.special == "all" and entry.rows and long and not is_backward:
         # A running maximum that starts at -inf gives NaN in a careless online softmax.
@@ -225,7 +256,7 @@ def _extreme(entry: Entry, plain: Args, long: Case | None, is_backward: bool) ->
     if entry.exact:
         yield case(DOMAINS["halves"], "ordinary")  # many ties
         yield case(CLOSE, dtypes=("float32",))
-        yield case(Values(mean=-5000, std=1000))
+        yield case(Values(mean=-30000, std=1000))
         if entry.rows and long:
             yield from (case(Values(last=last), "long", long.args) for last in (9, -9))
     elif entry.family == "attention":
@@ -233,8 +264,13 @@ def _extreme(entry: Entry, plain: Args, long: Case | None, is_backward: bool) ->
     elif entry.exponential and not is_backward:
         yield from (case(Values(mean=mean, std=3)) for mean in (200, -200))
         yield case(Values(std=3000))
+        yield case(Values(mean=-30000, std=100))
     else:
         yield case(Values(std=16 if entry.family in ("product", "convolution", "loss") else 100))
+    if not is_backward and (entry.exponential or (entry.exact and (entry.rows or entry.family == "pooling"))):
+        # Beyond any finite number that a kernel may start its maximum or minimum from.
+        for mean in (-1e30, 1e30)[: 1 + entry.exact]:
+            yield case(Values(mean=mean, std=1e29), dtypes=("float32", "bfloat16"))
     if entry.centred and not is_backward:
         name = _leading(plain)
         shifted = map_specs(

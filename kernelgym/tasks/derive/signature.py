@@ -22,6 +22,6 @@ def parameters_of(op: OpOverload) -> tuple[Parameter, ...]:
 
 
 def split_of(name: str) -> str:
-    """One side for an operator's overloads, its in-place twin and its gradient; a fifth go to the test side."""
+    """An operator's overloads, in-place twin and gradient share a side. A fifth are for testing."""
     stem = re.sub(r"_(dense_)?(backward|forward)(_data)?$", "", name.strip("_"))
     return "test" if hashlib.sha256(stem.encode()).digest()[0] % 5 == 0 else "train"

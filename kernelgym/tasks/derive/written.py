@@ -54,6 +54,20 @@ def written_timed(op: OpOverload, entry: Entry, elements: int) -> Args | None:
     if name == "col2im":
         window = {"kernel_size": [3, 3], "dilation": [1, 1], "padding": [1, 1], "stride": [1, 1]}
         return {"self": tensor(4, 9 * (elements >> 17), 4096), "output_size": [64, 64], **window}
+    if entry.family == "sampling":
+        axes = 3 if name.endswith("3d") else 2
+        batch, sizes = elements // (32 * 4096), [(64, 16)[axes - 2]] * axes
+        args = {"input": tensor(batch, 32, *sizes), "grid": tensor(batch, *sizes, axes)}
+        return constrain(
+            op, entry, args | {"interpolation_mode": 0, "padding_mode": 0, "align_corners": False}
+        )
+    if name == "unfold_backward":
+        args = {"grad_in": tensor(side // 4, side, 4), "input_sizes": [side // 4, 2 * side + 2]}
+        return args | {"dim": 1, "size": 4, "step": 2}
+    if name in ("slice_scatter", "slice_backward"):
+        args = {"self": tensor(side, side), "src": tensor(side, side // 2)}
+        args = args if name == "slice_scatter" else {"grad_output": args["src"], "input_sizes": [side, side]}
+        return args | {"dim": 1, "start": side // 4, "end": 3 * side // 4, "step": 1}
     if name == "masked_scatter":
         return {
             "self": tensor(side, side),
@@ -108,8 +122,8 @@ def _reductions(name: str) -> Iterator[Case]:
             ties = tensor(7, 53, values=DOMAINS["halves"]) if descending else tensor(7, 53)
             yield call(self=ties, stable=True, descending=descending)
     elif name == "dist":
-        for p in (2, 1, 3, 0, Named(torch="inf")):
-            yield call(self=tensor(7, 37), other=tensor(7, 37), p=p)
+        for power in (2, 1, 3, 0, Named(torch="inf")):
+            yield call(self=tensor(7, 37), other=tensor(7, 37), p=power)
     elif name == "trace":
         yield call(self=tensor(37, 41))
         yield call("long", self=tensor(130, 129, values=uniform(0.5, 1.5)))
@@ -148,9 +162,9 @@ def _searches(name: str) -> Iterator[Case]:
         yield call("long", elements=tensor(2053, values=whole), test_elements=tensor(41, values=whole))
         odd = whole.model_copy(update={"special": ("nan", "inf", 0)})
         yield call("nonfinite", elements=tensor(300, values=odd), test_elements=tensor(41, values=odd))
-        close = Values(draw="integers", low=0, high=60, mean=1, std=2**-20)
+        near = integers(0, 60, mean=1, std=2**-20)
         yield call(
-            "extreme", ("float32",), elements=tensor(300, values=close), test_elements=tensor(9, values=close)
+            "extreme", ("float32",), elements=tensor(300, values=near), test_elements=tensor(9, values=near)
         )
     elif name == "nonzero_static":
         yield call(self=tensor(7, 37), size=300)
@@ -161,14 +175,16 @@ def _searches(name: str) -> Iterator[Case]:
     elif name in ("searchsorted", "bucketize"):
         ties = Values(draw="integers", low=-7, high=8, std=0.5)
         ordered = ties.model_copy(update={"ascending": True})
-        for more in ({}, {"out_int32": True}):
+        widths: list[Args] = [{}, {"out_int32": True}]
+        for more in widths:
             yield call(sorted_sequence=tensor(7, 37), self=tensor(7, 19), **more)
             yield call(boundaries=tensor(37), self=tensor(7, 19), **more)
         yield call(sorted_sequence=tensor(37), self=tensor(7, 19))
         order = Derived(op="aten.sort.default", args={"self": Input(input="sorted_sequence")}, output=1)
         sorter = tensor(37, dtype="int64", derived=order)
         yield call(sorted_sequence=tensor(37, values=uniform(-2, 2)), self=tensor(99), sorter=sorter)
-        for more in ({}, {"right": True}, {"side": "right"}):  # type: ignore[dict-item]
+        sides: list[Args] = [{}, {"right": True}, {"side": "right"}]
+        for more in sides:
             yield call(
                 "extreme", sorted_sequence=tensor(37, values=ordered), self=tensor(99, values=ties), **more
             )
@@ -220,6 +236,8 @@ def _moves(name: str) -> Iterator[Case]:
     elif name == "unfold_backward":
         yield call(grad_in=tensor(7, 17, 5), input_sizes=[7, 37], dim=1, size=5, step=2)
         yield call(grad_in=tensor(9, 6, 3), input_sizes=[37, 6], dim=0, size=3, step=4)
+        yield call("size_one", grad_in=tensor(1, 1, 5), input_sizes=[1, 5], dim=1, size=5, step=1)
+        yield call("empty", grad_in=tensor(0, 17, 5), input_sizes=[0, 37], dim=1, size=5, step=2)
         yield call("long", grad_in=tensor(3, 2051, 2), input_sizes=[3, 2052], dim=-1, size=2, step=1)
     elif name in ("cat", "stack"):
         for dim, sizes in ((-1, (37, 5, 19) if name == "cat" else (37, 37, 37)), (0, (37, 37))):
@@ -240,8 +258,8 @@ def _moves(name: str) -> Iterator[Case]:
         yield call(self=tensor(3, 7, 11), pad=[-2, 3, 1, -1, 0, 2], value=1.5)
     elif name == "rot90":
         yield call(self=tensor(7, 37))
-        for turns, dims in ((2, [2, 0]), (-1, [1, 2]), (3, [-1, 0])):
-            yield call(self=tensor(3, 5, 11), k=turns, dims=dims)
+        for turns, plane in ((2, [2, 0]), (-1, [1, 2]), (3, [-1, 0])):
+            yield call(self=tensor(3, 5, 11), k=turns, dims=plane)
     elif name == "block_diag":
         yield call(tensors=[tensor(7, 37), tensor(5, 11), tensor(3, 2)])
 
@@ -257,7 +275,7 @@ def _indexings(name: str) -> Iterator[Case]:
         yield call(self=tensor(7, 37), index=_index(5, 19), source=tensor(5, 19), accumulate=True)
     elif name in ("index_select", "index_add", "index_copy", "index_reduce"):
         for more in ({}, {"source": tensor(19, 11)}, {"source": tensor(19, 11), "reduce": "mean"}):
-            yield call(self=tensor(37, 11), dim=0, index=_index(19), **more)  # type: ignore[arg-type]
+            yield call(self=tensor(37, 11), dim=0, index=_index(19), **more)
     elif name == "index_put":
         yield call(self=tensor(37, 7), indices=[_index(19)], values=tensor(19, 7))
         yield call(self=tensor(19, 7), indices=[_index(37), _index(37)], values=tensor(37), accumulate=True)

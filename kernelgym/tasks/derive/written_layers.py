@@ -1,9 +1,11 @@
 """Calls written out for the layers of neural networks; see written.py."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from kernelgym.schema.task import Case, CaseKind, TensorSpec, Values
+from kernelgym.tasks.derive.record import Args
 
 
 def tensor(*shape: int, **fields: Any) -> TensorSpec:
@@ -58,13 +60,11 @@ def _resamplings(axes: int, parameters: set[str]) -> Iterator[Case]:
     scales = [name for name in ("scales", "scales_d", "scales_h", "scales_w") if name in parameters]
 
     def resample(kind: CaseKind, batch: tuple[int, int], sizes: Any, wanted: Any, **more: Any) -> Case:
-        args = {"input" if "input" in parameters else "self": tensor(*batch, *sizes[-axes:])}
-        args |= {"output_size": list(wanted[-axes:]), "align_corners": more.get("corners", False)}  # type: ignore[dict-item]
-        factors = more.get("factors")
-        if "scale_factors" in parameters:
-            args |= {"scale_factors": factors and list(factors[-axes:])} | (
-                {"output_size": None} if factors else {}
-            )  # type: ignore[dict-item]
+        args: Args = {"input" if "input" in parameters else "self": tensor(*batch, *sizes[-axes:])}
+        args |= {"output_size": list(wanted[-axes:]), "align_corners": more.get("corners", False)}
+        factors, args["scale_factors"] = more.get("factors"), None
+        if factors and "scale_factors" in parameters:
+            args |= {"scale_factors": list(factors[-axes:]), "output_size": None}
         elif factors:
             args |= dict(zip(scales, factors[-axes:], strict=True))
         return call(kind, **{name: value for name, value in args.items() if name in parameters})
@@ -107,12 +107,12 @@ def _norms(name: str) -> Iterator[Case]:
             ((37, 5), False, 0.25),
         ):
             vector = tensor(5)
-            args = {
+            args: Args = {
                 "input": tensor(*shape),
                 "weight": vector if affine else None,
                 "bias": vector if affine else None,
             }
-            args |= {"momentum": 0.125 if affine else 0.5, "eps": eps}  # type: ignore[dict-item]
+            args |= {"momentum": 0.125 if affine else 0.5, "eps": eps}
             running = {"running_mean": vector, "running_var": vector}
             # native_batch_norm updates running statistics although its schema says it does not.
             kept = dict.fromkeys(running) if name == "native_batch_norm" else running
@@ -121,22 +121,19 @@ def _norms(name: str) -> Iterator[Case]:
             yield call(**args, **running, training=False)
             yield call(**args, **running)
     elif name == "native_group_norm":
-        for shape, groups, affine, eps in (((3, 6, 37), 2, True, 1e-5), ((2, 12, 5, 7), 3, True, 0.25)):
-            sizes = {"N": shape[0], "C": shape[1], "HxW": 37 if len(shape) == 3 else 35, "eps": eps}
-            vector = tensor(shape[1])
-            yield call(input=tensor(*shape), weight=vector, bias=vector, group=groups, **sizes)
-            yield call(
-                input=tensor(*shape), weight=None, bias=None, group=1 if affine and eps < 0.1 else 12, **sizes
-            )
+        for shape, groups, eps in (((3, 6, 37), (2, 1), 1e-5), ((2, 12, 5, 7), (3, 12), 0.25)):
+            sizes = {"N": shape[0], "C": shape[1], "HxW": math.prod(shape[2:]), "eps": eps}
+            for group, weight in zip(groups, (tensor(shape[1]), None), strict=True):
+                yield call(input=tensor(*shape), weight=weight, bias=weight, group=group, **sizes)
     elif name in ("native_layer_norm", "rms_norm"):
         for shape, trailing, affine, eps in (
             ((7, 53), 1, True, 1e-5),
             ((2, 3, 5, 7), 2, True, 0.25),
             ((2, 3, 37), 1, False, 0.25),
         ):
-            vector = tensor(*shape[-trailing:]) if affine else None  # type: ignore[assignment]
-            args = {"input": tensor(*shape), "normalized_shape": list(shape[-trailing:]), "weight": vector}  # type: ignore[dict-item]
-            yield call(**args, **({} if name == "rms_norm" else {"bias": vector}), eps=eps)
+            weight = tensor(*shape[-trailing:]) if affine else None
+            args = {"input": tensor(*shape), "normalized_shape": list(shape[-trailing:]), "weight": weight}
+            yield call(**args, **({} if name == "rms_norm" else {"bias": weight}), eps=eps)
     elif name == "renorm":
         yield call(self=tensor(7, 37), p=2, dim=0, maxnorm=6)  # about half of the rows exceed it
     elif name == "_weight_norm_interface":
@@ -169,8 +166,8 @@ def _attention() -> Iterator[Case]:
 
 def _windows(name: str) -> Iterator[Case]:
     if name == "convolution":
-        plain = {"stride": [1, 1], "padding": [1, 1], "dilation": [1, 1], "output_padding": [0, 0]}
-        plain |= {"transposed": False, "groups": 1}  # type: ignore[dict-item]
+        plain: Args = {"stride": [1, 1], "padding": [1, 1], "dilation": [1, 1], "output_padding": [0, 0]}
+        plain |= {"transposed": False, "groups": 1}
         yield call(input=tensor(2, 5, 7, 11), weight=tensor(4, 5, 3, 3), bias=tensor(4), **plain)
         yield call(input=tensor(2, 5, 7, 11), weight=tensor(5, 1, 3, 3), bias=None, **plain | {"groups": 5})
         uneven = {"stride": [2, 3], "padding": [0, 2], "dilation": [2, 1], "groups": 2}
@@ -185,22 +182,23 @@ def _windows(name: str) -> Iterator[Case]:
             input=tensor(2, 3, 4, 7, 5), weight=tensor(2, 3, 2, 2, 3), bias=tensor(2), **plain | volume
         )
         return
-    for kind, size, window, dilation, padding, stride in (
+    windows: tuple[tuple[CaseKind, Any, Any, Any, Any, Any], ...] = (
         ("ordinary", [7, 11], [3, 2], [1, 1], [1, 0], [1, 1]),
         ("arguments", [9, 13], [2, 3], [2, 3], [0, 2], [3, 2]),
         ("long", [2, 1025], [1, 2], [1, 1], [0, 0], [1, 1]),
         ("size_one", [3, 3], [3, 3], [1, 1], [0, 0], [1, 1]),
-    ):
+    )
+    for kind, size, window, dilation, padding, stride in windows:
         settings = {"kernel_size": window, "dilation": dilation, "padding": padding, "stride": stride}
         rows, columns = (
             (size[n] + 2 * padding[n] - dilation[n] * (window[n] - 1) - 1) // stride[n] + 1 for n in (0, 1)
         )
         if name == "im2col":
-            yield call(kind, self=tensor(2, 3, *size), **settings)  # type: ignore[arg-type]
+            yield call(kind, self=tensor(2, 3, *size), **settings)
         else:
             yield call(
                 kind, self=tensor(2, 3 * window[0] * window[1], rows * columns), output_size=size, **settings
-            )  # type: ignore[arg-type]
+            )
 
 
 def _embeddings(name: str) -> Iterator[Case]:
