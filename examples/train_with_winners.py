@@ -64,7 +64,7 @@ def main() -> None:
 
     train(1)
     with winners.enable():
-        print(f"First step, which compiles the kernels: {train(1)[1]:.2f} s")
+        print(f"First step, which compiles or loads the kernels: {train(1)[1]:.2f} s")
     eager_times, routed_times = [], []
     for _ in range(options.rounds):
         expected, seconds = train(options.steps)

@@ -3,8 +3,7 @@
 import importlib
 import itertools
 import json
-import os
-import subprocess
+import runpy
 import sys
 import threading
 from pathlib import Path
@@ -230,12 +229,11 @@ def test_only_an_earlier_export_is_replaced(make_run, cli, tmp_path):
     assert [path.name for path in kernels] == ["aten_sigmoid_default.py"]
 
 
-def test_a_transformer_trains_on_cpp_kernels(make_run, exported, tmp_path):
+def test_a_transformer_trains_on_cpp_kernels(make_run, exported, monkeypatch, capsys):
     tasks = [ATEN.task(name) for name in ("relu", "add.Tensor", "mm")]
     package = exported(make_run("run", [(task.id, write_kernel(task, "cpp")) for task in tasks]))
-    command = [sys.executable, EXAMPLE, "--package", package.__name__, "--steps", "3", "--rounds", "1"]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / package.__name__)}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    calls = {line.split()[0]: int(line.split()[1]) for line in done.stdout.splitlines() if "calls" in line}
+    monkeypatch.setattr(sys, "argv", ["", "--package", package.__name__, "--steps", "3", "--rounds", "1"])
+    runpy.run_path(str(EXAMPLE), run_name="__main__")  # Exits if the losses differ.
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if "kernel calls" in line]
+    calls = {row[0]: int(row[1]) for row in rows}
     assert calls.keys() == {task.id for task in tasks} and calls["aten.relu.default"] == 3 * 2

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
@@ -202,3 +205,10 @@ def test_trace_command(cli, tmp_path):
     ]:
         status, _, err = trace(function)
         assert status == 2 and cause in err
+
+
+def test_the_manuals_example(tmp_path, monkeypatch, capsys):
+    page = Path(__file__).parents[2] / "docs" / "workloads.md"
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"(?s)```python\n(.*?)```", page.read_text())[1], {})
+    assert "aten.gelu_backward.default" in capsys.readouterr().out
