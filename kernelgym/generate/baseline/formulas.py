@@ -125,7 +125,6 @@ FLOATING = {
     "hardtanh_backward": "tl.where((self <= min_val) | (self >= max_val), 0, grad_output)",
     "huber_loss_backward": f"{_LOSS_SCALE} * _min(_max(self - target, -delta), delta)",
     "leaky_relu_backward": "tl.where(self > 0, grad_output, grad_output * negative_slope)",
-    "log_sigmoid_backward": "grad_output * _sigmoid(-self)",
     "mish_backward": """
         gate = libdevice.tanh(_softplus(self))
         result = grad_output * (gate + self * _sigmoid(self) * (1 - gate * gate))
@@ -145,5 +144,5 @@ FLOATING = {
 }
 """The result has the operands' common dtype, or float32 if that is not floating."""
 
-UNREAD = {"buffer", "self_is_result"}
+UNREAD = {"self_is_result"}
 """Parameters that only offer eager a shortcut: the result does not depend on them."""
