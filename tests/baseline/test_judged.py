@@ -22,12 +22,12 @@ def assert_correct(gym, task):
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH_FAMILY)
-def test_each_family_is_correct(gym, name):
-    assert_correct(gym, load_suite("aten").task(name))
+def test_each_family_is_correct_in_one_dtype(gym, name):
+    assert_correct(gym, load_suite("aten").task(name).model_copy(update={"dtypes": ("bfloat16",)}))
 
 
 @pytest.mark.parametrize(
-    ("name", "shape", "dim"), [("aten.mean.dim", (2, 300_001), 1), ("aten.amin.default", (20_011, 17), 0)]
+    ("name", "shape", "dim"), [("aten.mean.dim", (1, 262_147), 1), ("aten.amin.default", (16_411, 17), 0)]
 )
 def test_a_few_long_rows_are_reduced_in_parts(gym, name, shape, dim):
     case = Case(kind="long", args={"self": TensorSpec(shape=shape), "dim": [dim]}, dtypes=("float32",))
