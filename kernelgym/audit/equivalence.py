@@ -13,6 +13,7 @@ from torch._ops import OpOverload
 
 from kernelgym.audit.mutants import Mutant, Named, answer
 from kernelgym.schema.task import Task
+from kernelgym.tasks.eager import REFUSALS
 from kernelgym.tensors.codec import map_tensors, tensors_in
 from kernelgym.tensors.draw import draw_by_name
 
@@ -49,15 +50,19 @@ def why_equal(task: Task, op: OpOverload, mutant: Mutant) -> str | None:
         return next(matches, None)
     if mutant.name not in ("NaN dropped", "lower precision", "input returned"):
         return None
-    eager = Mutant("eager")
-    for named in _probes(task):
-        try:
-            pairs = zip(*(tensors_in(answer(op, one, named)) for one in (eager, mutant)), strict=True)
-        except (RuntimeError, ValueError):
-            continue  # eager refuses these values
-        if not all(_identical(*pair) for pair in pairs):
-            return None
-    return "it matches eager exactly on inputs made to expose it"
+    matches_eager = [_matches_eager(op, mutant, named) for named in _probes(task)]
+    if matches_eager[0] and False not in matches_eager:
+        return "it matches eager exactly on inputs made to expose it"
+    return None
+
+
+def _matches_eager(op: OpOverload, mutant: Mutant, named: Named) -> bool | None:
+    """None if eager refuses these values."""
+    try:
+        answers = [list(tensors_in(answer(op, one, named))) for one in (Mutant("eager"), mutant)]
+    except REFUSALS:
+        return None
+    return all(_identical(*pair) for pair in zip(*answers, strict=True))
 
 
 def _identical(left: torch.Tensor, right: torch.Tensor) -> bool:

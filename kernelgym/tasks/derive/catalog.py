@@ -2,7 +2,7 @@
 
 import tomllib
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -154,7 +154,7 @@ def _by_rule(op: OpOverload) -> str | None:
         return "random"
     if not any("Tensor" in str(argument.type) for argument in arguments):
         return "a factory, or takes no tensor"
-    composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd")
-    if composite and torch.Tag.core not in op.tags:
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    if has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU") and torch.Tag.core not in op.tags:
         return "composite: it decomposes before any kernel runs"
     return None

@@ -177,7 +177,18 @@ class Shaped:
             # Sums of one sign stall in a narrow accumulator; these stay in float16's range in any order.
             args = self._stretched(self.resizer, inner[0], (20011, 10007, 5003), LONG_CAP + 16_000)
             if args and (positive := with_free_values(args, uniform(0.5, 1.5))) != args:
-                yield Case(kind="long", args=positive)
+                yield from self._long_sums(positive)
+
+    def _long_sums(self, args: Args) -> Iterator[Case]:
+        """A narrow accumulator's drift is random, so half precision gets enough outputs to show it."""
+        count = {"product": 16, "reduction": 32}.get(self.entry.family)
+        outer = [(extent, count) for extent in self._largest_first() if count and not extent.inner]
+        wide = self.resizer.with_sizes(args, outer, 1_000_000)
+        if wide == args:
+            yield Case(kind="long", args=args)
+        else:
+            yield Case(kind="long", args=args, dtypes=("float32",))
+            yield Case(kind="long", args=wide, dtypes=("float16", "bfloat16"))
 
     def _degenerate(self) -> Iterator[Case]:
         extents = sorted(self.resizer.extents, key=lambda extent: not extent.inner)
