@@ -1,12 +1,21 @@
 """The `kernelgym` command: gathers the subcommands and turns errors into one line and an exit status."""
 
-import importlib.util
 import logging
 import os
 import sys
 
 import typer
 
+from kernelgym.cli.doctor import doctor
+from kernelgym.cli.eval import eval_command
+from kernelgym.cli.export import export
+from kernelgym.cli.leaderboard import leaderboard, revoke
+from kernelgym.cli.power import power
+from kernelgym.cli.prompt import prompt
+from kernelgym.cli.report import report
+from kernelgym.cli.score import score
+from kernelgym.cli.serve import serve
+from kernelgym.cli.tasks import tasks_app
 from kernelgym.errors import KernelgymError
 
 app = typer.Typer(
@@ -16,32 +25,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-for _module, _name in [
-    ("eval", "eval_command"),
-    ("score", "score"),
-    ("prompt", "prompt"),
-    ("tasks", "tasks_app"),
-    ("leaderboard", "leaderboard"),
-    ("leaderboard", "revoke"),
-    ("report", "report"),
-    ("export", "export"),
-    ("serve", "serve"),
-    ("power", "power"),
-    ("doctor", "doctor"),
-]:
-    _command = importlib.util.find_spec(f"kernelgym.cli.{_module}") and getattr(
-        importlib.import_module(f"kernelgym.cli.{_module}"), _name, None
-    )
-    if isinstance(_command, typer.Typer):
-        app.add_typer(_command, name=_module)
-    elif _command:
-        app.command(_name.removesuffix("_command"))(_command)
-
-
-@app.callback()
-def _root() -> None:
-    pass
+app.command("eval")(eval_command)
+for command in (score, prompt, leaderboard, revoke, report, export, serve, power, doctor):
+    app.command()(command)
+app.add_typer(tasks_app, name="tasks")
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 Queues stay on our side, because Ray knows nothing of clients: an actor is given work only when it is free.
 """
 
+import logging
 import os
 import threading
 from contextlib import suppress
@@ -102,7 +103,7 @@ class _Session:
         self._ours = not ray.is_initialized()
         if self._ours:
             try:
-                ray.init(address=address, logging_level="ERROR", log_to_driver=False)
+                ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
             except Exception as error:
                 cause = str(error).strip().partition("\n")[0]
                 raise InfrastructureError(f"cannot join the Ray cluster at {address}: {cause}") from None

@@ -95,6 +95,9 @@ class Comparison:
         relative *= self._reference.task.slack
         # GPUs may flush float32's subnormals; float16's lie far above those and must be kept.
         floor = max(working.tiny, info.tiny * info.eps) + 2 * _finite(eager - precise).abs()
+        if self._kind == "broadcast":
+            # The variance of equal values is the square of their mean's rounding, which no nudge shows.
+            floor = floor + (working.eps * WORKING_ROUNDINGS * self._input_scale) ** 2
         size = _finite(precise).abs()
         spread = size.clamp(min=self._scale(part))
         while True:

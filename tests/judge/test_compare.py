@@ -87,6 +87,12 @@ def test_a_saturated_op_is_judged_at_its_ordinary_scale():
     assert fault("softplus.default", [x], torch.full_like(x, 1e-3), "extreme")
 
 
+def test_a_two_pass_variance_of_equal_values_passes():
+    x = torch.full((1,), 1.1).expand(37)
+    assert fault("var.correction", [x], torch.tensor(2.0**-46), "broadcast") is None
+    assert fault("var.correction", [x], torch.tensor(1e-7), "broadcast")
+
+
 def test_a_discontinuity_earns_no_budget():
     x = torch.arange(-20.0, 20.0) * 100
     assert fault("floor.default", [x], x - 1)

@@ -119,7 +119,7 @@ def pose_as_gpu(arch: str, needs_gpu: Callable[[str], NoReturn]) -> None:
         **dict.fromkeys(("synchronize", "empty_cache", "reset_peak_memory_stats"), _constant(None)),
         **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), _constant(0)),
     }
-    cuda = shared | {
+    cuda: dict[str, Any] = shared | {
         "Event": Event,
         "Stream": Stream,
         "stream": lambda stream: stream or nullcontext(),
@@ -136,11 +136,11 @@ def pose_as_gpu(arch: str, needs_gpu: Callable[[str], NoReturn]) -> None:
         **dict.fromkeys(("device", "device_of", "_DeviceGuard"), _any_device),
         **dict.fromkeys(("init", "set_device"), _constant(None)),
     }
-    accelerator = shared | {
+    accelerator: dict[str, Any] = shared | {
         "current_accelerator": _constant(torch.device("cuda")),
         "current_device_index": _constant(0),
     }
-    nvtx = dict.fromkeys(("range_push", "range_pop", "mark"), _constant(None))
+    nvtx: dict[str, Any] = dict.fromkeys(("range_push", "range_pop", "mark"), _constant(None))
     for module, replacements in (
         (torch.cuda, cuda),
         (torch.accelerator, accelerator),

@@ -141,7 +141,7 @@ class OpRules:
         grown = self._ledger.house(tensor.new_empty(shape), poisoned=True)
         for block in self._ledger.blocks_of([grown]):
             block.veil()
-        return tensor.set_(grown)
+        return tensor.set_(grown.untyped_storage(), 0, shape, grown.stride())
 
 
 class OpMode(TorchDispatchMode):

@@ -24,9 +24,9 @@ class StreamOrder:
         _after(event, "record", self._recorded)
         _after(event, "wait", lambda _, e, stream=None: self._tail(stream).update(self._of(e)))
         _after(event, "synchronize", lambda _, e: self._finish(self._of(e)))
-        _after(event, "query", lambda done, e: done and self._finish(self._of(e)))
+        _after(event, "query", lambda done, e: self._finish(self._of(e) if done else set()))
         _after(stream, "synchronize", lambda _, s: self._finish(self._tail(s)))
-        _after(stream, "query", lambda done, s: done and self._finish(self._tail(s)))
+        _after(stream, "query", lambda done, s: self._finish(self._tail(s) if done else set()))
         for module in (torch.cuda, torch.accelerator):
             _after(module, "synchronize", lambda *_, **__: self._unfinished.clear())
 
