@@ -119,7 +119,8 @@ def pose_as_gpu(arch: str, needs_gpu: Callable[[str], NoReturn]) -> None:
         **dict.fromkeys(("synchronize", "empty_cache", "reset_peak_memory_stats"), _constant(None)),
         **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), _constant(0)),
     }
-    cuda: dict[str, Any] = shared | {
+    cuda: dict[str, Any] = {
+        **shared,
         "Event": Event,
         "Stream": Stream,
         "stream": lambda stream: stream or nullcontext(),
