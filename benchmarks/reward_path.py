@@ -1,4 +1,4 @@
-"""What a reward costs on the CPU, and whether a long run leaks. docs/training.md has the method and figures.
+"""What a reward costs on the CPU, and whether a long run leaks.
 
 python benchmarks/reward_path.py [isolation] [latency] [throughput] [endurance] [--sandbox docker|local]
 """
