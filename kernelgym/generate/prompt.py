@@ -11,7 +11,7 @@ from kernelgym.errors import UsageError
 from kernelgym.generate.baseline.signature import parameter_list
 from kernelgym.generate.domain import describe_calls, describe_domain
 from kernelgym.schema.record import Result, Verdict
-from kernelgym.schema.targets import DEFAULT_ARCH, TARGETS
+from kernelgym.schema.targets import DEFAULT_ARCH, TARGETS, archs_for
 from kernelgym.schema.task import Task
 
 _LANGUAGE_NAMES = {"triton": "Triton", "cuda": "CUDA", "cpp": "C++"}
@@ -113,7 +113,7 @@ def _target(language: str, arch: str | None, gpu: str | None) -> str:
     if gpu:
         return f"the {gpu} GPU"
     arch = arch or DEFAULT_ARCH
-    known = [name for name in TARGETS if language == "triton" or name.startswith("sm_")]
+    known = archs_for(language)
     if arch not in known:
         raise UsageError(f"unknown {language} arch {arch!r}; choose from {', '.join(known)}")
     return f"an {TARGETS[arch].name} GPU ({arch})"

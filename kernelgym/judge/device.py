@@ -14,7 +14,7 @@ import torch
 from kernelgym.errors import InfrastructureError, UsageError, unknown_name
 from kernelgym.schema.base import DeviceKind, Language
 from kernelgym.schema.options import JudgeOptions
-from kernelgym.schema.targets import DEFAULT_ARCH, TARGETS
+from kernelgym.schema.targets import DEFAULT_ARCH, archs_for
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def find_devices(options: JudgeOptions) -> list[Device]:
         if options.device == "cuda" or options.arch:
             raise UsageError("C++ kernels run on the CPU, so they take neither the cuda device nor an arch")
         return [Device("cpu", _cpu_name(), ())]
-    known = [arch for arch in TARGETS if options.language == "triton" or arch.startswith("sm_")]
+    known = archs_for(options.language)
     for arch in options.arch:
         if arch not in known:
             raise unknown_name(f"{options.language} arch (one of {', '.join(known)})", arch, known)

@@ -24,3 +24,8 @@ TARGETS = {
     "sm_100": Target("NVIDIA B200", (10, 0), 148, 227 << 10, 126 << 20, 180 << 30),
     "gfx942": Target("AMD Instinct MI300X", (9, 4), 304, 64 << 10, 4 << 20, 192 << 30, 64),
 }
+
+
+def archs_for(language: str) -> list[str]:
+    """The targets of a GPU language: only Triton compiles for AMD."""
+    return [arch for arch in TARGETS if language == "triton" or arch.startswith("sm_")]
