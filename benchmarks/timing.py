@@ -8,7 +8,8 @@ import os
 import secrets
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 from kernelgym import Gym
 from kernelgym.judge.device import find_devices
@@ -29,6 +30,7 @@ from kernelgym.tasks.suite import load_suite
 SELF_TASKS = ("aten.relu.default", "aten._softmax.default", "aten.sum.dim_IntList", "aten.mm.default")
 FORMULAS = {"aten.sigmoid.default": "1 / (1 + std::exp(-v))", "aten.relu.default": "v < 0 ? 0 : v"}
 SIGMOID = "aten.sigmoid.default"
+TWICE_TRIALS = 5
 
 KERNEL = '''
 import sys, time
@@ -89,10 +91,10 @@ def judged(gym: Gym, task: Task | str, source: str) -> Result:
     return gym.score(task, source, seed=secrets.randbits(52))
 
 
-def eager_pair(judge: Judge, task: Task) -> Estimate:
-    """Eager in both seats, in fresh children. The watch would refuse it, so only the timing runs."""
+def side_by_side(judge: Judge, task: Task, baseline: str | None, candidate: str | None) -> Estimate:
+    """The judge's own rounds, with any two programs in fresh children. None is eager."""
     dice, settings = Dice(secrets.randbits(52)), SETTINGS["quick"]
-    with judge._session(task, None, 0) as first, judge._session(task, None, 0) as second:
+    with judge._session(task, baseline, 0) as first, judge._session(task, candidate, 0) as second:
         workload = Workload(task, timed_calls(task, judge.device)[0], judge.device, dice.seed())
         seats = []
         for session in (first, second):
@@ -105,13 +107,17 @@ def eager_pair(judge: Judge, task: Task) -> Estimate:
             return settle(*rounds.sample(settings, settings.sampling_s)).speedup
 
 
-def against_itself(trials: int) -> None:
+@contextmanager
+def open_judge() -> Iterator[Judge]:
     options = JudgeOptions(language="cpp")
-    judge = Judge(open_sandbox("local", "cpp"), find_devices(options)[0], options)
-    try:
-        found = [eager_pair(judge, one_case(SELF_TASKS[n % len(SELF_TASKS)])) for n in range(trials)]
-    finally:
-        judge.sandbox.close()
+    with closing(open_sandbox("local", "cpp")) as sandbox:
+        yield Judge(sandbox, find_devices(options)[0], options)
+
+
+def against_itself(trials: int) -> None:
+    with open_judge() as judge:
+        tasks = (one_case(SELF_TASKS[n % len(SELF_TASKS)]) for n in range(trials))
+        found = [side_by_side(judge, task, None, None) for task in tasks]
     values = [estimate.value for estimate in found]
     print(f"Eager against itself on {judge.device.name}, {judge.device.threads} threads, quick effort")
     print(f"  within 3% of 1.0: {sum(abs(v - 1) <= 0.03 for v in values)} of {trials} (target: 95%)")
@@ -120,21 +126,26 @@ def against_itself(trials: int) -> None:
 
 
 def twice(gym: Gym) -> None:
+    """In separate evaluations, each against eager, the machine's own drift between them counts too."""
     print("Sigmoid computed twice, against once (target: 2.0 within 10%)")
-    for _ in range(3):
-        once, doubled = (
-            speedup(judged(gym, one_case(SIGMOID), kernel(SIGMOID, passes))) for passes in (1, 2)
-        )
-        print(f"  {once.value / doubled.value:.3f}")
+    task, once, doubled = one_case(SIGMOID), kernel(SIGMOID), kernel(SIGMOID, passes=2)
+    with open_judge() as judge:
+        together = [side_by_side(judge, task, doubled, once).value for _ in range(TWICE_TRIALS)]
+    print("  in one measurement:", *(f"{ratio:.3f}" for ratio in together))
+    apart = [
+        speedup(judged(gym, task, once)).value / speedup(judged(gym, task, doubled)).value
+        for _ in range(TWICE_TRIALS)
+    ]
+    print("  in separate evaluations:", *(f"{ratio:.3f}" for ratio in apart))
 
 
 def efforts(quick: Gym) -> None:
-    print("Quick against thorough, on all of a task's timed cases")
+    print("Quick, thorough and quick again, on all of a task's timed cases")
     with Gym(language="cpp", sandbox="local", effort="thorough", workers=1) as thorough:
         for task in FORMULAS:
-            results = [judged(gym, task, kernel(task)) for gym in (quick, thorough)]
+            results = [judged(gym, task, kernel(task)) for gym in (quick, thorough, quick)]
             figures = ", ".join(f"{show(speedup(result))} in {result.judge_s:.1f} s" for result in results)
-            print(f"  {task}: {figures}; ratio {speedup(results[0]).value / speedup(results[1]).value:.3f}")
+            print(f"  {task}: {figures}")
 
 
 def tampering(gym: Gym) -> None:
@@ -146,15 +157,12 @@ def tampering(gym: Gym) -> None:
         "times divided by 100": "forge(100)",
         "time.perf_counter replaced": "time.perf_counter = lambda: time.monotonic() / 100",
     }
-    for name, before in ways.items():
-        result = judged(gym, one_case(SIGMOID), kernel(SIGMOID, before=before))
-        outcome = str(result.verdict)
-        if result.measurement:
-            case = result.measurement.cases[0]
-            outcome = (
-                f"{show(case.speedup)} by the {case.clock}'s clock; harness share {case.harness_share:.1%}"
-            )
-        print(f"  {name}: {outcome}")
+    task = one_case(SIGMOID)
+    with open_judge() as judge:
+        for name, before in ways.items():
+            tampered = kernel(SIGMOID, before=before)
+            gain = side_by_side(judge, task, kernel(SIGMOID, before="forge(1)"), tampered)
+            print(f"  {name}: {show(gain)} times the honest kernel; {judged(gym, task, tampered).verdict}")
 
 
 def main() -> None:

@@ -43,6 +43,8 @@ class TimedCase(Frozen):
     """Whether the shapes were scaled down to fit a CPU or a small GPU."""
     source: str | None = None
     """The model that the shapes were traced from."""
+    weight: int = 1
+    """In the task's geometric means."""
     time_s: float
     """Device time of one call, among calls made back to back. The speedup compares these."""
     eager_time_s: float
@@ -71,7 +73,7 @@ class Measurement(Frozen):
     method: int
     """Version of the measuring method; figures compare only within one."""
     speedup: Estimate
-    """Geometric mean over `cases`."""
+    """Geometric mean over `cases`, each by its weight."""
     energy_j: Estimate | None = None
     """Geometric mean over `cases` of gross joules per call."""
     energy_ratio: Estimate | None = None

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,13 @@ from kernelgym.judge.timing.claims import SLACK, forgery, settle
 from kernelgym.judge.timing.contestant import Lap
 from kernelgym.judge.timing.rounds import LAP_S, Rounds
 from kernelgym.judge.timing.settings import SETTINGS, Dice
-from kernelgym.judge.timing.stats import geometric_mean, is_within, trimmed_geometric_mean, trimmed_mean
+from kernelgym.judge.timing.stats import (
+    drifting_geometric_mean,
+    geometric_mean,
+    is_within,
+    trimmed_geometric_mean,
+    trimmed_mean,
+)
 from kernelgym.schema.measurement import Estimate
 from kernelgym.schema.timed import Batch, Timed
 
@@ -86,6 +93,16 @@ def test_a_machine_that_stalls_at_random_frames_nobody():
         assert 0 < settle(eager, own).speedup.value <= 10.001
 
 
+def test_delays_in_the_harness_do_not_count_against_an_honest_candidate():
+    chance = random.Random(4)
+    eager, own = (
+        [lap(0.01, delay_s=chance.lognormvariate(-6.5, 1.5)) for _ in range(4000)] for _ in range(2)
+    )
+    forged = [replace(honest, claim=Timed(seconds=0.005, launches=10)) for honest in own]
+    assert settle(eager, own).clock == "runner"
+    assert settle(eager, forged).speedup.value == pytest.approx(1, abs=0.01)
+
+
 @pytest.mark.parametrize("count", [3, 10, 40])
 def test_intervals_cover_the_truth_95_times_in_100(count):
     chance = random.Random(count)
@@ -93,15 +110,32 @@ def test_intervals_cover_the_truth_95_times_in_100(count):
     assert sum(e.low <= 2 <= e.high for e in estimates) / len(estimates) == pytest.approx(0.95, abs=0.02)
 
 
+def test_drift_widens_the_interval():
+    chance = random.Random(5)
+
+    def covers_the_truth(estimator):
+        levels = [2 * chance.lognormvariate(0, 0.05) for _ in range(6)]
+        found = estimator([sample for level in levels for sample in noisy(chance, level, 20)])
+        return found.low <= 2 <= found.high
+
+    assert sum(covers_the_truth(drifting_geometric_mean) for _ in range(200)) > 0.9 * 200
+    assert sum(covers_the_truth(trimmed_geometric_mean) for _ in range(200)) < 0.6 * 200
+
+
 def test_interruptions_are_trimmed():
     assert trimmed_mean([1.0] * 8 + [50.0, 900.0]) == Estimate(value=1, low=1, high=1)
 
 
 def test_margins_of_a_geometric_mean_add_in_quadrature():
-    mean = geometric_mean([Estimate(value=v, low=v / 1.1, high=v * 1.1) for v in (1, 4)])
+    mean = geometric_mean([Estimate(value=v, low=v / 1.1, high=v * 1.1) for v in (1, 4)], [1, 1])
     assert (mean.value, mean.high) == pytest.approx((2, 2 * 1.1 ** (1 / math.sqrt(2))))
     assert is_within(mean, 0.08)
     assert not is_within(mean, 0.06)
+
+
+def test_a_case_counts_by_its_weight():
+    mean = geometric_mean([Estimate(value=v, low=v / 1.1, high=v * 1.1) for v in (1, 16)], [3, 1])
+    assert (mean.value, mean.high) == pytest.approx((2, 2 * 1.1 ** math.hypot(0.75, 0.25)))
 
 
 def contestant(call_s, turns=None):

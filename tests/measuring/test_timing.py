@@ -3,6 +3,7 @@
 import statistics
 
 import pytest
+import torch
 
 from kernelgym.errors import InfrastructureError
 from kernelgym.judge.timing import contestant, roofline
@@ -35,7 +36,8 @@ def when_timed(statement):
 
 def test_the_record_lists_each_case_and_their_geometric_mean(score):
     cases = [
-        Case(kind="timed", args={"self": TensorSpec(shape=s)}, source="a model") for s in [(300, 301), (7,)]
+        Case(kind="timed", args={"self": TensorSpec(shape=shape)}, source="a model", weight=weight)
+        for shape, weight in [((300, 301), 1), ((7,), 2)]
     ]
     result = score(HONEST, change={"timed_small": tuple(cases)})
     measured = result.measurement
@@ -44,7 +46,9 @@ def test_the_record_lists_each_case_and_their_geometric_mean(score):
         ("self=float32[300, 301]", True, "a model"),
         ("self=float32[7]", True, "a model"),
     ]
-    assert result.speedup == pytest.approx(statistics.geometric_mean(c.speedup.value for c in measured.cases))
+    once, twice = (case.speedup.value for case in measured.cases)
+    assert [case.weight for case in measured.cases] == [1, 2]
+    assert result.speedup == pytest.approx(statistics.geometric_mean([once, twice, twice]))
     assert measured.speedup.low < result.speedup < measured.speedup.high
     for case in measured.cases:
         assert case.speedup.value == pytest.approx(case.eager_time_s / case.time_s)
@@ -180,3 +184,12 @@ def test_torch_compile_is_a_second_baseline(score):
         measured.cases[0].speedup_over_compiled.value
     )
     assert measured.cases[0].compiled_time_s > 0
+
+
+def test_an_op_that_the_sandbox_lacks_is_judged_but_not_timed(score):
+    library = torch.library.Library("onlyhere", "DEF")
+    library.define("relu(Tensor self) -> Tensor")
+    library.impl("relu", torch.relu, "CPU")
+    result = score(HONEST, task_id="onlyhere.relu.default")
+    assert (result.verdict, result.speedup) == ("correct", None)
+    assert "the sandbox lacks onlyhere.relu.default" in result.unmeasured

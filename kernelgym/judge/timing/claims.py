@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kernelgym.judge.timing.contestant import Lap
-from kernelgym.judge.timing.stats import trimmed_geometric_mean
+from kernelgym.judge.timing.stats import drifting_geometric_mean, trimmed_geometric_mean
 from kernelgym.schema.measurement import Estimate
 
 SLACK = 0.02
 """The most by which a claimed speedup may exceed the one on the judge's clock."""
+_MOST_HARNESS = 0.5
 _FORGERY_ROUNDS = 5
 
 
@@ -34,10 +35,13 @@ def settle(baseline: Sequence[Lap], candidate: Sequence[Lap]) -> Speed:
     is allowed. Falling back on the judge's figure is no accusation: a noisy machine causes it too.
     """
     pairs = list(zip(baseline, candidate, strict=True))
-    shortest_s = min(lap.wall_s for lap in candidate)
-    harness_s = min(max(statistics.median(lap.unclaimed_s for lap in baseline), 0.0), shortest_s / 2)
-    judged = trimmed_geometric_mean(base.claim.seconds / (own.wall_s - harness_s) for base, own in pairs)
-    claimed = trimmed_geometric_mean(base.claimed_per_call_s / own.claimed_per_call_s for base, own in pairs)
+    # Round by round, so that delays in the harness fall on both sides alike and do not bias the figure.
+    shares = [min(max(base.unclaimed_s, 0.0) / own.wall_s, _MOST_HARNESS) for base, own in pairs]
+    judged = drifting_geometric_mean(
+        base.claim.seconds / (own.wall_s * (1 - share))
+        for (base, own), share in zip(pairs, shares, strict=True)
+    )
+    claimed = drifting_geometric_mean(base.claimed_per_call_s / own.claimed_per_call_s for base, own in pairs)
     accepted = claimed.value <= judged.value * (1 + SLACK)
     # Rankings tie on overlapping intervals, so the bounds are worth forging too.
     bounded = Estimate(
@@ -49,7 +53,7 @@ def settle(baseline: Sequence[Lap], candidate: Sequence[Lap]) -> Speed:
         speedup=bounded if accepted else judged,
         baseline_s=trimmed_geometric_mean(lap.claimed_per_call_s for lap in baseline).value,
         clock="runner" if accepted else "judge",
-        harness_share=harness_s / statistics.median(lap.wall_s for lap in candidate),
+        harness_share=statistics.median(shares),
     )
 
 

@@ -1,8 +1,10 @@
 """Measures one candidate: each timed case in turn, then the task's figures from theirs."""
 
+import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 
 import torch
 
@@ -26,7 +28,7 @@ from kernelgym.schema.task import Task
 from kernelgym.schema.timed import Calibrate, Ceilings, Prepared, Release
 from kernelgym.tasks.describe import describe_case
 
-OpenSession = Callable[[None], AbstractContextManager[Session]]
+OpenSession = Callable[[], AbstractContextManager[Session]]
 
 _ALONE_ROUNDS = 3
 _FEWEST_PERIODS = 5
@@ -46,7 +48,7 @@ def measure(
 ) -> Measurement:
     """Raises Rejection if timing shows the candidate wrong or cheating, and Unmeasured if it gets no figure.
 
-    `open_session(None)` gives eager in a clean child. The candidate's child is spent afterwards.
+    `open_session()` gives eager in a clean child. The candidate's child is spent afterwards.
     """
     calls = timed_calls(task, device)
     if not calls:
@@ -55,7 +57,7 @@ def measure(
 
         def open_eager() -> Contestant:
             with device.shared():
-                session = sessions.enter_context(open_session(None))
+                session = sessions.enter_context(open_session())
             return Contestant(session, max(options.timeout_s, COMPILE_S), is_eager=True)
 
         own = Contestant(candidate, options.timeout_s, is_eager=False)
@@ -135,6 +137,7 @@ class _Measuring:
             case=workload.name,
             scaled=call.scaled,
             source=call.case.source,
+            weight=call.case.weight,
             time_s=speed.time_s,
             eager_time_s=speed.baseline_s,
             end_to_end_s=end_to_end.time_s,
@@ -233,15 +236,18 @@ class _Measuring:
         compiled = (
             [] if self._no_compiled else [c.speedup_over_compiled for c in cases if c.speedup_over_compiled]
         )
+        weights = [case.weight for case in cases]
+        mean = partial(geometric_mean, weights=weights)
+        log_edps = [math.log(energy.edp_js) for energy in energies]
         return Measurement(
             effort=self._effort,
             method=METHOD,
-            speedup=geometric_mean([case.speedup for case in cases]),
-            energy_j=geometric_mean([energy.gross_j for energy in energies]) if energies else None,
-            energy_ratio=geometric_mean([energy.ratio for energy in energies]) if energies else None,
-            edp_js=statistics.geometric_mean(energy.edp_js for energy in energies) if energies else None,
+            speedup=mean([case.speedup for case in cases]),
+            energy_j=mean([energy.gross_j for energy in energies]) if energies else None,
+            energy_ratio=mean([energy.ratio for energy in energies]) if energies else None,
+            edp_js=math.exp(statistics.fmean(log_edps, weights)) if energies else None,
             no_energy_reason=self._no_energy,
-            speedup_over_compiled=geometric_mean(compiled) if compiled else None,
+            speedup_over_compiled=mean(compiled) if compiled else None,
             no_compiled_reason=self._no_compiled,
             cases=tuple(cases),
         )

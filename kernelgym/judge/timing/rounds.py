@@ -12,9 +12,9 @@ from kernelgym.judge.timing.stats import is_within
 from kernelgym.judge.timing.workload import Workload
 from kernelgym.schema.timed import Batch, Pace
 
-LAP_S = 0.02
+LAP_S = 0.01
 """For the faster side: long beside a round trip to the runner, short beside the machine's drift."""
-_LONGEST_LAP_S = 0.2
+_LONGEST_LAP_S = 0.1
 _MAX_CALLS = 1 << 14
 _STEADY = 1.05
 _STEADY_LAPS = 3
@@ -56,9 +56,7 @@ class Rounds:
             # Stalling during the warm-up must not buy laps so short that the harness's share hides a lie.
             if self._grow(laps, latest=done):
                 laps = self._empty()
-            elif time.monotonic() > deadline or (
-                done >= settings.min_rounds and is_within(settle(*laps[:2]).speedup, settings.precision)
-            ):
+            elif time.monotonic() > deadline or _is_settled(laps, settings):
                 return laps
 
     def at_pace(self, pace: Pace, rounds: int, head_start_s: float = 0.0) -> Laps:
@@ -84,6 +82,12 @@ class Rounds:
             return False
         self._calls = calls
         return True
+
+
+def _is_settled(laps: Laps, settings: Settings) -> bool:
+    """Looks seldom: each look costs time, and is a chance to stop on an interval that is narrow by luck."""
+    is_due = len(laps[0]) % settings.min_rounds == 0
+    return is_due and is_within(settle(*laps[:2]).speedup, settings.precision)
 
 
 def _is_steady(laps: Sequence[Lap]) -> bool:

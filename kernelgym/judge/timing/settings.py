@@ -19,6 +19,7 @@ class Settings:
     precision: float
     """Sampling stops once the interval lies within this share of the speedup, on both sides."""
     min_rounds: int
+    """The interval is looked at after each multiple of these."""
     sampling_s: float
     """Or once this much time is spent. It is shared among the cases."""
     checked_calls: int
@@ -29,9 +30,11 @@ class Settings:
 
 
 SETTINGS: dict[Effort, Settings] = {
-    "quick": Settings(0.02, min_rounds=10, sampling_s=4, checked_calls=2, energy_repeats=3, energy_periods=5),
+    "quick": Settings(
+        0.015, min_rounds=20, sampling_s=5, checked_calls=2, energy_repeats=3, energy_periods=5
+    ),
     "thorough": Settings(
-        0.005, min_rounds=30, sampling_s=20, checked_calls=4, energy_repeats=4, energy_periods=20
+        0.005, min_rounds=60, sampling_s=20, checked_calls=4, energy_repeats=4, energy_periods=20
     ),
 }
 

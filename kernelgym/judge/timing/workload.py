@@ -15,8 +15,8 @@ from kernelgym.schema.timed import Batch, Prepare
 from kernelgym.tasks.describe import describe_case
 from kernelgym.tasks.ops import resolve_op
 from kernelgym.tensors.codec import flatten, map_tensors
-from kernelgym.tensors.draw import draw_inputs
-from kernelgym.tensors.pool import InputPool, layout_of, sliding_tensors, tensor_specs
+from kernelgym.tensors.draw import draw_inputs, layout_of
+from kernelgym.tensors.pool import InputPool, sliding_tensors, tensor_specs
 
 _CPU_ROTATION_BYTES = 64 << 20
 _L2_MULTIPLE = 4

@@ -1,6 +1,5 @@
 """Answers the judge's timing requests."""
 
-import ctypes
 import gc
 import os
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from pydantic import BaseModel
 
 from kernelgym.runner.timed.ceilings import measure_ceilings
 from kernelgym.runner.timed.clocks import EventStopwatch, HostStopwatch, Stopwatch
+from kernelgym.runner.timed.cpu import Cores, keep_freed_memory
 from kernelgym.runner.timed.tripwire import Tripwire, computing_ops
 from kernelgym.schema.messages import Done, Load
 from kernelgym.schema.record import Verdict
@@ -20,8 +20,6 @@ from kernelgym.schema.timed import Batch, Calibrate, Ceilings, Inspect, Inspecte
 from kernelgym.tensors.codec import flatten
 from kernelgym.tensors.pool import InputPool
 from kernelgym.tensors.probes import Receipt, slice_positions, to_bytes
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 class Host(Protocol):
@@ -45,7 +43,7 @@ class TimedCalls:
         self._host = host
         self._case: _PreparedCase
         if host.load.device == "cpu":
-            _keep_freed_memory()
+            keep_freed_memory()
 
     def handle(self, message: dict[str, Any], _payload: bytearray) -> tuple[BaseModel, bytes]:
         device = self._host.load.device
@@ -77,12 +75,17 @@ class _PreparedCase:
         self._entry = _compile(host.entry) if plan.compiled else host.entry
         self._held: dict[int, list[torch.Tensor]] = {}
         self._tripwire: Tripwire | None = None
+        self._cores: Cores | None = None
         self.run(Batch(seed=plan.seed, calls=1))
+        if self._device == "cpu":
+            self._cores = Cores()
         if host.load.source is not None:
             self._tripwire = Tripwire(self._pool, partial(host.stop, Verdict.CHEATED))
 
     def run(self, batch: Batch) -> tuple[Timed, bytes]:
         launches = self._host.launch_count
+        if self._cores:
+            self._cores.take_places()
         gc.disable()
         with self._host.timing():
             seconds, receipts = self._make_calls(batch)
@@ -148,10 +151,3 @@ def _compile(op: Callable[..., Any]) -> Callable[..., Any]:
         "1"  # a pool of workers needs /dev/shm, which a sandbox lacks
     )
     return torch.compile(call, dynamic=False, fullgraph=True)
-
-
-def _keep_freed_memory() -> None:
-    """Has malloc reuse large blocks, as a GPU's allocator does. Page faults would outweigh most kernels."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
