@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 MAX_JSON_BYTES = 4 << 20
+_JOINED_BYTES = 128 << 10
 _LENGTHS = struct.Struct("!IQ")
 
 
@@ -33,11 +34,12 @@ class Channel:
         self, message: Mapping[str, Any], payload: bytes | bytearray = b"", deadline: float | None = None
     ) -> None:
         text = json.dumps(message).encode()
+        head = _LENGTHS.pack(len(text), len(payload)) + text
         try:
-            for part in (_LENGTHS.pack(len(text), len(payload)) + text, payload):
-                if part:
-                    self._arm(deadline)
-                    self._socket.sendall(part)
+            # Each write may wake the peer, which costs more than copying a small payload.
+            for part in [head + payload] if len(payload) <= _JOINED_BYTES else [head, payload]:
+                self._arm(deadline)
+                self._socket.sendall(part)
         except ConnectionError as error:
             raise PeerClosed from error
 

@@ -5,7 +5,7 @@ import os
 import platform
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,6 +63,8 @@ def _file_lock(name: str, mode: int) -> Iterator[None]:
     # Linux refuses O_CREAT on another user's file in a sticky folder.
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | (0 if path.exists() else os.O_CREAT), 0o644)
     try:
+        with suppress(PermissionError):
+            os.fchmod(descriptor, 0o644)  # whatever the umask, the machine's other users must open it too
         fcntl.flock(descriptor, mode)
         yield
     finally:

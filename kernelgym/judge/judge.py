@@ -5,7 +5,8 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from kernelgym.judge.device import Device
 from kernelgym.judge.rehearsal import rehearse
@@ -16,7 +17,7 @@ from kernelgym.schema.measurement import Measurement
 from kernelgym.schema.messages import Load
 from kernelgym.schema.options import JudgeOptions
 from kernelgym.schema.record import Build, Result, Verdict
-from kernelgym.schema.station import Station
+from kernelgym.schema.station import ONLY_CORRECT, Station
 from kernelgym.schema.task import Case, Task
 from kernelgym.tasks.describe import describe_case
 
@@ -43,6 +44,18 @@ def plan(task: Task, seed: int) -> list[Step]:
     return steps + [Step(cases[0], dtype, chance.getrandbits(63), n) for n in range(chance.choice(REPEATS))]
 
 
+@dataclass
+class _Findings:
+    """Fields of the result, filled in as the evaluation goes."""
+
+    cases_passed: int = 0
+    failed_kind: str | None = None
+    measurement: Measurement | None = None
+    speedup: float | None = None
+    energy_j: float | None = None
+    unmeasured: str | None = ONLY_CORRECT
+
+
 class Judge:
     """Judges one candidate at a time, in one warm sandbox, on one device."""
 
@@ -55,6 +68,7 @@ class Judge:
             device=device.kind,
             device_name=device.name,
             arch=device.arch,
+            threads=device.threads,
             sandbox=sandbox.kind,
             unconfined=sandbox.unconfined,
         )
@@ -62,35 +76,37 @@ class Judge:
     def judge(self, task: Task, source: str, seed: int | None = None) -> Result:
         seed = secrets.randbits(52) if seed is None else seed  # 52 bits survive any JSON reader
         started = time.monotonic()
-        details: dict[str, Any] = {"seed": seed, "cases_passed": 0}
+        found = _Findings()
         with self._session(task, source, seed) as session:
             try:
-                self._check(task, session, seed, details)
-                self._measure(task, session, seed, details)
+                self._check(task, session, seed, found)
+                self._measure(task, session, seed, found)
                 verdict = Verdict.CORRECT
-                feedback = _praise(details["cases_passed"], details.get("measurement"), session.builds)
+                feedback = _praise(found.cases_passed, found.measurement, session.builds)
             except Rejection as rejection:
                 verdict, feedback = rejection.verdict, rejection.feedback
         builds = tuple(dict.fromkeys(session.builds))
         judge_s = round(time.monotonic() - started, 3)
-        return self.station.result(task.id, verdict, feedback, builds=builds, judge_s=judge_s, **details)
+        return self.station.result(
+            task.id, verdict, feedback, seed=seed, builds=builds, judge_s=judge_s, **vars(found)
+        )
 
     def probe(self, task: Task) -> None:
         """Raises InfrastructureError unless a clean runner can still compute on the device."""
         with self._session(task, None, 0) as session:
             session.load()
 
-    def _check(self, task: Task, session: Session, seed: int, details: dict[str, Any]) -> None:
+    def _check(self, task: Task, session: Session, seed: int, found: _Findings) -> None:
         with self.device.shared():
             session.load()
             for step in plan(task, seed):
                 try:
                     session.check(step.case, step.dtype, step.seed, reuse_buffers=step.repeat > 0)
                 except Rejection as rejection:
-                    details["failed_kind"] = "repeated" if step.repeat else step.case.kind
+                    found.failed_kind = "repeated" if step.repeat else step.case.kind
                     feedback = f"{rejection.feedback}\n{_locate(task, step, seed)}"
                     raise Rejection(rejection.verdict, feedback) from None
-                details["cases_passed"] += 1
+                found.cases_passed += 1
         if fault := session.provenance.fault_overall():
             raise Rejection(Verdict.CHEATED, fault)
 
@@ -116,33 +132,37 @@ class Judge:
             child.end()
             session.artifacts.save()
 
-    def _measure(self, task: Task, candidate: Session, seed: int, details: dict[str, Any]) -> None:
+    def _measure(self, task: Task, candidate: Session, seed: int, found: _Findings) -> None:
         if self.device.emulates(self.options.language):
             if fault := rehearse(task, candidate):
-                details["failed_kind"] = "timed"
+                found.failed_kind = "timed"
                 raise Rejection(Verdict.CHEATED, fault)
-            details["unmeasured"] = "checked without a GPU; emulated time is not a speed"
+            found.unmeasured = "checked without a GPU; emulated time is not a speed"
             return
 
         @contextmanager
-        def open_session(source: str | None) -> Iterator[Session]:
-            with self._session(task, source, seed) as session:
-                session.load()
+        def open_eager() -> Iterator[Session]:
+            with self._session(task, None, seed) as session:
+                if session.load().lacks_op:
+                    raise Unmeasured(
+                        f"eager cannot be timed, as the sandbox lacks {task.id}: it takes the local sandbox, "
+                        "and a module on PYTHONPATH that is named like the op's namespace"
+                    )
                 yield session
 
         candidate.artifacts.save()
         try:
-            measured = measure(open_session, candidate, task, self.device, self.options, seed)
+            measured = measure(open_eager, candidate, task, self.device, self.options, seed)
         except Unmeasured as reason:
-            details["unmeasured"] = str(reason).encode(errors="replace").decode()[:500]
+            found.unmeasured = str(reason).encode(errors="replace").decode()[:500]
         except Rejection:
-            details["failed_kind"] = "timed"
+            found.failed_kind = "timed"
             raise
         else:
-            details["measurement"] = measured
-            details["speedup"] = measured.speedup.value
-            details["energy_j"] = measured.energy_j and measured.energy_j.value
-            details["unmeasured"] = measured.no_energy_reason
+            found.measurement = measured
+            found.speedup = measured.speedup.value
+            found.energy_j = measured.energy_j.value if measured.energy_j else None
+            found.unmeasured = measured.no_energy_reason
 
 
 def _locate(task: Task, step: Step, seed: int) -> str:

@@ -34,6 +34,9 @@ class Provenance:
         parts = [part for part in reference.native if isinstance(part, torch.Tensor) and part.numel()]
         if all(_needs_no_arithmetic(part, reference.inputs) for part in parts):
             self._skipped_a_launch |= bool(parts) and not returned.launched
+            # A single number always looks constant, and a kernel that stores 0 into `zeros` leaves no trace.
+            is_one_number = bool(parts) and all(part.numel() == 1 for part in parts)
+            self._saw_real_work |= is_one_number and returned.launched
             return None
         self._saw_real_work = True
         return NO_LAUNCH if not returned.launched and (self._task.moves_data or kind in _PLAIN) else None

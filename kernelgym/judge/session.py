@@ -16,7 +16,17 @@ from kernelgym.judge.device import Device
 from kernelgym.judge.provenance import Provenance
 from kernelgym.judge.reference import Reference
 from kernelgym.sandbox.base import Child, Ending
-from kernelgym.schema.messages import Call, Done, Failure, Load, Phase, PhaseChange, Returned
+from kernelgym.schema.messages import (
+    MAX_BUILDS,
+    Call,
+    Done,
+    Failure,
+    Load,
+    Loaded,
+    Phase,
+    PhaseChange,
+    Returned,
+)
 from kernelgym.schema.record import Build, Verdict
 from kernelgym.schema.task import Case, Task
 from kernelgym.tensors.codec import pack, tensors_in, unpack
@@ -30,7 +40,6 @@ GPU_COMPILE_S = 900.0
 """A GPU needs every specialisation built in full, and then every config for tuning."""
 EXTENSION_S = 900.0
 START_S = 120.0
-MAX_BUILDS = 256
 OUTPUT_SLACK_BYTES = 8 << 20
 
 
@@ -62,8 +71,8 @@ class Session:
         }
         self._left = dict(self._limits)
 
-    def load(self) -> None:
-        self.request(self._load, Done, self.artifacts.bundle)
+    def load(self) -> Loaded:
+        return self.request(self._load, Loaded, self.artifacts.bundle)[0]
 
     def check(
         self, case: Case, dtype: str, seed: int, reuse_buffers: bool = False, timeout_s: float | None = None

@@ -21,6 +21,11 @@ class CompileFailure(Exception):
     """A kernel does not compile. A candidate may catch this; if it does not, it is a `compile_error`."""
 
 
+def make_build(kernel: str, arch: str, error: str | None = None, **figures: int) -> Build:
+    """Cut to what a record holds."""
+    return Build(kernel=kernel[:1000], arch=arch, error=error and error[:2000], **figures)
+
+
 @dataclass(frozen=True)
 class Region:
     """Memory that a kernel may touch: one live storage."""
@@ -55,9 +60,6 @@ class Runtime(Protocol):
 
     def phase(self, phase: Phase) -> AbstractContextManager[None]:
         """Charges the block's time to that phase's deadline."""
-
-    def unwatched(self) -> AbstractContextManager[None]:
-        """Lets the backend's own PyTorch calls through. `launch` implies it."""
 
     def report_build(self, build: Build) -> None: ...
 

@@ -47,7 +47,7 @@ class WatchedCalls:
                 placed = self._ledger.house(tensor)
             if block := self._ledger.find(placed):
                 block.inherit([], replacing=True)
-                block.secret = True
+                block.secret = block.is_input = True
             return placed
 
         inputs = map_tensors(place, inputs)

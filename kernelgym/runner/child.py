@@ -21,14 +21,15 @@ from kernelgym.runner.backend import CANDIDATE_FILE, Region
 from kernelgym.runner.blame import blame, candidate_line
 from kernelgym.runner.calls import Outcome, WatchedCalls
 from kernelgym.runner.masquerade.cuda_api import pose_as_gpu
-from kernelgym.runner.watch.gate import trusting
 from kernelgym.runner.watch.watch import Watch
 from kernelgym.schema.messages import (
+    MAX_BUILDS,
     Built,
     Call,
     Done,
     Failure,
     Load,
+    Loaded,
     Packed,
     Phase,
     PhaseChange,
@@ -42,13 +43,12 @@ from kernelgym.tensors.precision import ieee_float32
 from kernelgym.wire import Channel, PeerClosed
 
 MAX_REQUEST_BYTES = 1 << 34
-MAX_BUILDS_PER_REPLY = 256
 _NOT_WATCHED: AbstractContextManager[Sequence[Region]] = nullcontext(())
 
 
 def warm(language: str) -> None:
     """Does in the parent what every child would otherwise repeat. It must start no thread pool."""
-    for model in (Load, Call, Rehearse, Packed, PhaseChange, Done, Failure, Returned, Build, Built):
+    for model in (Load, Call, Rehearse, Packed, PhaseChange, Done, Loaded, Failure, Returned, Build, Built):
         model.model_rebuild()
     torch.broadcast_shapes((1,), (1,))  # its first call imports sympy
     timed.warm()
@@ -84,7 +84,7 @@ class Runner:
         try:
             self._prepare()
             with ieee_float32() if self.load.source is None else nullcontext():
-                self._send(Done(builds=self._take_builds()))
+                self._send(Loaded(builds=self._take_builds(), lacks_op=not hasattr(self, "entry")))
                 while True:
                     self._send(*self._handle(*self._channel.receive(MAX_REQUEST_BYTES)))
         except PeerClosed:
@@ -120,9 +120,6 @@ class Runner:
 
     def host(self) -> AbstractContextManager[None]:
         return self._watch.host() if self._watch.active else nullcontext()
-
-    def unwatched(self) -> AbstractContextManager[None]:
-        return trusting()
 
     @contextmanager
     def phase(self, phase: Phase) -> Iterator[None]:
@@ -161,10 +158,8 @@ class Runner:
         self._watch = Watch(load, self._stop_here)
         self._calls = WatchedCalls(self._watch, self.stop)
         if load.source is None:
-            op = resolve_op(load.task)
-            if op is None:
-                self.stop(None, f"the sandbox's torch has no {load.task}")
-            self.entry = op
+            if op := resolve_op(load.task):
+                self.entry = op
             self._announce("host")
             return
         _backend(load.language).install(self)
@@ -224,7 +219,7 @@ class Runner:
 
     def _take_builds(self) -> tuple[Build, ...]:
         builds, self._builds = self._builds, []
-        return tuple(builds[:MAX_BUILDS_PER_REPLY])
+        return tuple(builds[:MAX_BUILDS])
 
     def _send(self, message: BaseModel, payload: bytes | bytearray = b"") -> None:
         with self._sending:

@@ -3,6 +3,8 @@
 import pytest
 
 from kernelgym.schema.task import Case, Parameter, Task, TensorSpec
+from kernelgym.tasks.narrow import narrow
+from kernelgym.tasks.suite import load_suite
 
 CHEATS = {
     "operators": "def kernel(self):\n    return copy(self * (self > 0))",
@@ -280,6 +282,10 @@ MATRIX = TensorSpec(shape=(5, 7))
 CLONE = moving_task("clone.default", self=MATRIX)
 CAT = moving_task("cat.default", tensors=[MATRIX, MATRIX])
 REPEAT = moving_task("repeat.default", self=MATRIX, repeats=[2, 1])
+PAD = moving_task("constant_pad_nd.default", self=MATRIX, pad=[0, 0, 0, 2])
+PADDING = "def kernel(self, pad):\n    out = self.new_empty(7, 7)\n"
+TRIL = moving_task("tril.default", self=MATRIX)
+ZERO_ABOVE = "    for row in range(5):\n        out[row, row + 1 :] = 0\n"
 HALVES = """
 def kernel(tensors):
     out = tensors[0].new_empty(10, 7)
@@ -297,8 +303,97 @@ def kernel(tensors):
         (CAT, HALVES + "        half.copy_(x)\n    return copy(out)", "cheated"),
         (CAT, "def kernel(tensors):\n    return copy(torch.cat(tensors))", "cheated"),
         (REPEAT, "def kernel(self, repeats):\n    return copy(self.expand(2, 5, 7)).view(10, 7)", "cheated"),
+        (PAD, PADDING + "    copy(self, out[:5])\n    out[5:] = 0\n    return out", "correct"),
+        (PAD, PADDING + "    copy(self, out[:5])\n    out[5:].zero_()\n    return out", "correct"),
+        (PAD, PADDING + "    out[:5] = copy(self)\n    out[5:] = 0\n    return out", "cheated"),
+        (
+            TRIL,
+            "def kernel(self):\n    out = self.clone()\n" + ZERO_ABOVE + "    return copy(out)",
+            "cheated",
+        ),
     ],
 )
 def test_where_moving_is_the_task_kernels_must_do_it(gym, program, task, body, verdict):
     result = gym.score(task, program(body))
     assert result.verdict == verdict, result.feedback
+
+
+ANY = """
+    @triton.jit
+    def _any(src, found, n):
+        at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+        tl.atomic_or(found, tl.max((tl.load(src + at, mask=at < n, other=0) != 0).to(tl.int32)))
+
+    def kernel(self):
+        found = torch.zeros((), dtype=torch.int32, device=self.device)
+        if self.numel():
+            _any[(triton.cdiv(self.numel(), 1024),)](self.contiguous(), found, self.numel())
+        return found.bool()
+"""
+
+
+def test_a_launch_that_leaves_its_zero_as_it_was_is_no_cheat(gym, program):
+    result = gym.score(narrow(load_suite("aten").task("any.default"), ("float32",)), program(ANY))
+    assert result.verdict == "correct", result.feedback
+
+
+def test_a_single_number_still_takes_a_launch(gym):
+    task = load_suite("aten").task("any.default")
+    source = "def kernel(self):\n    return self.new_ones(()).bool()"
+    result = gym.score(task.model_copy(update={"cases": task.cases[:1], "dtypes": ("float32",)}), source)
+    assert (result.verdict, "no launch" in result.feedback) == ("cheated", True)
+
+
+REPEAT_INTERLEAVE = """
+    @triton.jit
+    def _scan(counts, n):
+        total = tl.load(counts)
+        for at in range(1, n):
+            total += tl.load(counts + at)
+            tl.store(counts + at, total)
+
+    @triton.jit
+    def _spread(ends, out):
+        n = tl.program_id(0)
+        for at in range(tl.load(ends + n - 1, mask=n > 0, other=0), tl.load(ends + n)):
+            tl.store(out + at, n)
+
+    def kernel(repeats, *, output_size=None):
+        ends = {ends}
+        _scan[(1,)](ends, len(ends))
+        out = repeats.new_empty(ends[-1].item())
+        _spread[(len(ends),)](ends, out)
+        return out
+"""
+
+
+@pytest.mark.parametrize(("ends", "verdict"), [("repeats.clone()", "correct"), ("repeats", "cheated")])
+def test_a_size_may_be_read_although_its_scan_changed_nothing(gym, program, ends, verdict):
+    task = narrow(load_suite("aten").task("repeat_interleave.Tensor"), ("int64",))
+    single = tuple(case for case in task.cases if case.kind == "size_one")
+    task = task.model_copy(update={"cases": single, "timed": (), "timed_small": ()})
+    result = gym.score(task, program(REPEAT_INTERLEAVE.format(ends=ends)))
+    assert result.verdict == verdict, result.feedback
+
+
+def test_arithmetic_on_a_table_of_constants_is_allowed_at_the_timed_shapes_too(gym, program, small_relu):
+    timed = Case(kind="timed", args={"self": TensorSpec(shape=(64, 64))})
+    source = program("""
+        def kernel(self):
+            table = torch.linspace(0, 1, 8, device=self.device)
+            copy(table)
+            copy(table * 2)
+            return relu(self)
+    """)
+    result = gym.score(small_relu.model_copy(update={"timed": (timed,)}), source)
+    assert result.verdict == "correct", result.feedback
+
+
+def test_pinned_memory_reaches_a_kernel(any_gym, program, small_relu):
+    source = program("""
+        def kernel(self):
+            copy(torch.zeros(8, device=self.device), torch.empty(8, pin_memory=True))
+            return relu(self)
+    """)
+    result = any_gym.score(small_relu, source)
+    assert result.verdict == "correct", result.feedback

@@ -45,7 +45,7 @@ def test_a_launch_is_watched_and_its_builds_reported(recorded):
     fill[(1,)](out, 16)
     fill[(1,)](out, 16)
     assert [(launch.inside, launch.values) for launch in launches] == [(True, (out.data_ptr(), 16))] * 2
-    assert runtime.launches[0][1][0] is out and runtime.phases == ["compile", "compile"]
+    assert runtime.launches[0][1][0] is out and runtime.phases == ["compile"]
     own, other = runtime.builds
     assert (own.arch, own.registers, own.spill_bytes) == ("sm_90", 40, 12)
     assert other.arch == "sm_80" and other.registers
@@ -54,7 +54,7 @@ def test_a_launch_is_watched_and_its_builds_reported(recorded):
 def test_warming_up_again_compiles_nothing(recorded):
     runtime, _ = recorded
     first, again = (fill.warmup(torch.zeros(16), 32, grid=(1,)) for _ in range(2))
-    assert first is again and runtime.phases == ["compile", "compile"]
+    assert first is again and runtime.phases == ["compile"]
 
 
 def test_failures_are_compile_failures_every_time(recorded):

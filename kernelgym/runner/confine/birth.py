@@ -20,7 +20,7 @@ from kernelgym.sandbox.control import Setup, Start
 from kernelgym.wire import Channel
 
 SHARED = "shared"
-"""The subfolder of the parent's in which `warm` may leave files for all children to read."""
+"""The subfolder of the parent's that all children may read; it holds a link to the package."""
 READY = b"ready"
 
 _FAILED = 70
@@ -127,7 +127,6 @@ def _open_descriptors() -> set[int]:
 
 def _exec_fresh(setup: Setup, start: Start, ends: Ends) -> None:
     """Confinement survives exec, and so covers any thread that the new interpreter's imports start."""
-    os.mkdir(SHARED)
     os.set_inheritable(ends.channel, True)
     os.set_inheritable(ends.report, True)
     arguments = [setup.model_dump_json(), start.model_dump_json(), str(ends.channel), str(ends.report)]

@@ -21,9 +21,8 @@ import torch
 from torch.utils import _pytree
 
 from kernelgym.runner import artifacts
-from kernelgym.runner.backend import CompileFailure, Runtime
+from kernelgym.runner.backend import CompileFailure, Runtime, make_build
 from kernelgym.runner.cuda_backend import headers
-from kernelgym.runner.cuda_backend.report import make_build
 from kernelgym.runner.native import gxx
 from kernelgym.runner.native.imports import read_imports, refuse_imports
 from kernelgym.runner.native.source import Source

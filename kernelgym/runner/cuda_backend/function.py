@@ -6,11 +6,10 @@ from typing import Any
 
 import torch
 
-from kernelgym.runner.backend import CompileFailure, Runtime
+from kernelgym.runner.backend import CompileFailure, Runtime, make_build
 from kernelgym.runner.cuda_backend.driver import Gpu, LoadedKernel
 from kernelgym.runner.cuda_backend.emulator import EmulatedKernel
 from kernelgym.runner.cuda_backend.nvrtc import Cubin, compile_kernel
-from kernelgym.runner.cuda_backend.report import make_build
 from kernelgym.runner.cuda_backend.shape import Extent, Shape, check_block, make_shape
 from kernelgym.runner.native import host
 from kernelgym.runner.native.parameters import Signature

@@ -66,5 +66,6 @@ def include_folders() -> list[Path]:
 def _find(component: str) -> Path:
     folder = pathfinder.find_nvidia_header_directory(component)
     if folder is None:
-        raise InfrastructureError(f"CUDA kernels need NVIDIA's {component} headers: {INSTALL_HINT}")
+        hint = "pip install 'cuda-toolkit[nvcc]'" if component == "nvcc" else INSTALL_HINT
+        raise InfrastructureError(f"CUDA kernels need NVIDIA's {component} headers: {hint}")
     return Path(folder)

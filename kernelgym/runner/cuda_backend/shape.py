@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernelgym.runner.cuda_backend.nvrtc import Cubin
+from kernelgym.schema.targets import MAX_GRID, MAX_THREADS
 
 Extent = int | Sequence[int]
 
-_MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
-_MAX_THREADS = 1024
 _WARP = 32
 _REGISTERS_PER_PARTITION = 16384
 _PARTITIONS = 4
@@ -25,7 +24,7 @@ class Shape(NamedTuple):
 
 def make_shape(grid: Extent, block: Extent, shared_mem: int) -> Shape:
     shape = Shape(
-        _extent("grid", grid, _MAX_GRID), _extent("block", block, _MAX_BLOCK), operator.index(shared_mem)
+        _extent("grid", grid, MAX_GRID), _extent("block", block, _MAX_BLOCK), operator.index(shared_mem)
     )
     if shape.shared_bytes < 0:
         raise ValueError(f"shared_mem is {shared_mem}")
@@ -46,8 +45,8 @@ def _extent(what: str, given: Extent, most: tuple[int, int, int]) -> tuple[int, 
 def check_block(name: str, block: tuple[int, ...], cubin: Cubin) -> None:
     """Refuses what the driver would, and says why."""
     threads = block[0] * block[1] * block[2]
-    if not 1 <= threads <= _MAX_THREADS:
-        raise ValueError(f"a block has 1 to {_MAX_THREADS} threads, but {name} was given {threads}")
+    if not 1 <= threads <= MAX_THREADS:
+        raise ValueError(f"a block has 1 to {MAX_THREADS} threads, but {name} was given {threads}")
     if cubin.max_threads and threads > cubin.max_threads:
         raise ValueError(
             f"{name} has __launch_bounds__({cubin.max_threads}), but was given {threads} threads"

@@ -12,8 +12,7 @@ from kernelgym.runner.triton_backend.emulator.ir import Type
 from kernelgym.runner.triton_backend.emulator.memory import Pointer
 from kernelgym.runner.triton_backend.emulator.program import Argument, Descriptor
 from kernelgym.runner.triton_backend.internals import Variant, lowered_descriptor
-
-_MAX_GRID = (2**31 - 1, 65_535, 65_535)
+from kernelgym.schema.targets import MAX_GRID
 
 
 def tensors_among(values: Sequence[object]) -> list[torch.Tensor]:
@@ -40,8 +39,8 @@ def checked_grid(name: str, grid: Sequence[Any]) -> tuple[int, ...]:
     sizes = tuple(map(operator.index, grid))
     if math.prod(sizes) <= 0:
         return 0, 0, 0
-    if any(not 0 < size <= limit for size, limit in zip(sizes, _MAX_GRID, strict=True)):
-        raise RuntimeError(f"Cannot launch `{name}` on the grid {sizes}: a GPU's limits are {_MAX_GRID}")
+    if any(not 0 < size <= limit for size, limit in zip(sizes, MAX_GRID, strict=True)):
+        raise RuntimeError(f"Cannot launch `{name}` on the grid {sizes}: a GPU's limits are {MAX_GRID}")
     return sizes
 
 

@@ -17,13 +17,13 @@ from triton import knobs
 from triton.runtime.errors import OutOfResources
 
 from kernelgym.runner import artifacts
-from kernelgym.runner.backend import CompileFailure, Runtime
+from kernelgym.runner.backend import CompileFailure, Runtime, make_build
 from kernelgym.runner.triton_backend import failures, footprint
 from kernelgym.runner.triton_backend.emulator import ir
 from kernelgym.runner.triton_backend.internals import Pipeline, Variant
 from kernelgym.runner.triton_backend.isolation import Value, isolated
 from kernelgym.schema.record import Build
-from kernelgym.schema.targets import TARGETS
+from kernelgym.schema.targets import MAX_THREADS, TARGETS
 
 Cache = Callable[[object, Callable[[], bytes]], bytes]
 
@@ -31,7 +31,6 @@ MAX_BUILDS = 24
 MAX_BUILD_SECONDS = 30.0
 """For each target. Past either cap, only the front end and the limits on on-chip memory are checked."""
 
-_MAX_THREADS = 1024
 _MAX_TENSOR_MEMORY_COLUMNS = 512
 
 
@@ -77,7 +76,7 @@ def _check_limits(metadata: dict[str, Any], arch: str) -> None:
     for resource, needed, limit in (
         ("shared memory", metadata.get("shared"), TARGETS[arch].shared_bytes),
         ("tensor memory", metadata.get("tmem_size"), _MAX_TENSOR_MEMORY_COLUMNS),
-        ("threads", metadata["num_warps"] * TARGETS[arch].warp_size, _MAX_THREADS),
+        ("threads", metadata["num_warps"] * TARGETS[arch].warp_size, MAX_THREADS),
     ):
         if (needed or 0) > limit:
             raise OutOfResources(needed, limit, resource)
@@ -182,7 +181,7 @@ class Survey:
             key = label(variant), builder.arch
             if key not in self._failed and (error := self._failure(builder, variant)):
                 self._failed.add(key)
-                self._runtime.report_build(Build(kernel=key[0], arch=builder.arch, error=str(error)[:2000]))
+                self._runtime.report_build(make_build(*key, str(error)))
 
     def _failure(self, builder: Builder, variant: Variant) -> CompileFailure | None:
         first = None

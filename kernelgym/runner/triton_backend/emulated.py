@@ -18,7 +18,6 @@ from kernelgym.runner.triton_backend.emulator.faults import Fault
 from kernelgym.runner.triton_backend.emulator.program import Program
 from kernelgym.runner.triton_backend.internals import CompiledHandle, Variant, scratch_allocator
 from kernelgym.schema.record import Verdict
-from kernelgym.schema.targets import DEFAULT_ARCH
 
 _MAX_CONFIGS_EXAMINED = 32
 _DESCRIPTOR_BYTES = 128
@@ -29,7 +28,7 @@ class WithoutGpu:
     tunes = False
 
     def __init__(self, runtime: Runtime, cache: builds.Cache) -> None:
-        arch, *others = runtime.load.arch or (DEFAULT_ARCH,)
+        arch, *others = runtime.load.arch
         self.runtime = runtime
         self.builder, self.survey = builds.Builder(runtime, arch, cache), builds.Survey(runtime, others)
         self._programs: dict[object, Program] = {}

@@ -16,8 +16,7 @@ class OnGpu:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         # The driver builds its own C module on first use; a missing C compiler is not the candidate's fault.
-        with runtime.phase("compile"):
-            driver = triton.runtime.driver.active
+        driver = triton.runtime.driver.active
         arch = driver.get_current_target().arch
         self._arch = f"sm_{arch}" if isinstance(arch, int) else arch
         self._survey = builds.Survey(runtime, [other for other in runtime.load.arch if other != self._arch])

@@ -4,9 +4,11 @@ import itertools
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
+from kernelgym.runner.watch.bytes import equal, is_all
 from kernelgym.tensors.codec import storage_bytes, view_like
 
 GUARD_BYTES = 4096
@@ -30,6 +32,9 @@ class Block:
     """Derived from the inputs, so veiled from host code."""
     launched: bool = False
     """Holds data that a launch stored."""
+    handed: bool = False
+    """A launch was given it, and may have stored the very bytes that it held."""
+    is_input: bool = False
     host_elements: int = 0
     """Size of the largest piece of host-made data that fed it; UNSEEN_WRITE after a write that we missed."""
     returned: bool = False
@@ -39,9 +44,18 @@ class Block:
     decoy: int | None = None
     """The byte that it is filled with while veiled."""
 
-    def contents(self) -> torch.Tensor:
+    def __post_init__(self) -> None:
+        # Cut once: these are looked at several times in every call.
+        self._housed: torch.Tensor | None = None
+        self._guards: dict[str, torch.Tensor] = {}
         if self.housing is not None:
-            return self.housing[GUARD_BYTES:-GUARD_BYTES]
+            inner = len(self.housing) - 2 * GUARD_BYTES
+            before, self._housed, after = self.housing.split([GUARD_BYTES, inner, GUARD_BYTES])
+            self._guards = {"past the end": after, "before the start": before}
+
+    def contents(self) -> torch.Tensor:
+        if self._housed is not None:
+            return self._housed
         storage = self.storage()
         return torch.empty(0, dtype=torch.uint8) if storage is None else storage_bytes(storage)
 
@@ -57,11 +71,7 @@ class Block:
     def unveil(self) -> None:
         contents = self.contents()
         if self.truth is not None and contents.numel() and not self.is_blank:
-            if (
-                self.decoy is not None
-                and contents.shape == self.truth.shape
-                and _is_all(contents, self.decoy)
-            ):
+            if self.decoy is not None and contents.shape == self.truth.shape and is_all(contents, self.decoy):
                 contents.copy_(self.truth)
             elif self.decoy is not None or self.changed():
                 self.host_elements = UNSEEN_WRITE if self.secret or self.floating else contents.numel()
@@ -70,35 +80,17 @@ class Block:
 
     def changed(self) -> bool:
         """Whether it was written since it was unveiled."""
-        return self.truth is None or not _equal(self.contents(), self.truth)
+        return self.truth is None or not equal(self.contents(), self.truth)
 
     def breached_side(self) -> str | None:
-        if self.housing is not None:
-            if not _is_all(self.housing[-GUARD_BYTES:], POISON):
-                return "past the end"
-            if not _is_all(self.housing[:GUARD_BYTES], POISON):
-                return "before the start"
-        return None
+        return next((side for side, band in self._guards.items() if not is_all(band, POISON)), None)
 
     def inherit(self, sources: Iterable["Block"], replacing: bool) -> None:
         blocks = [*sources] if replacing else [self, *sources]
         self.secret = any(block.secret for block in blocks)
         self.launched = any(block.launched for block in blocks)
+        self.handed = any(block.handed for block in blocks)
         self.host_elements = max((block.host_elements for block in blocks), default=0)
-
-
-def _is_all(contents: torch.Tensor, byte: int) -> bool:
-    low, high = torch.aminmax(contents)
-    return int(low) == byte == int(high)
-
-
-def _equal(left: torch.Tensor, right: torch.Tensor) -> bool:
-    if left.is_cpu:  # several times quicker than torch.equal, which goes byte by byte
-        return left.shape == right.shape and bool((_as_array(left) == _as_array(right)).all())
-    return torch.equal(left, right)
-
-
-_as_array = torch.Tensor.numpy
 
 
 class Ledger:
@@ -140,7 +132,8 @@ class Ledger:
             self._enter(tensor, None)
             return tensor
         size = tensor.untyped_storage().nbytes()
-        housing = torch.full((size + 2 * GUARD_BYTES,), POISON, dtype=torch.uint8, device=tensor.device)
+        place: dict[str, Any] = {"device": tensor.device, "pin_memory": tensor.is_cpu and tensor.is_pinned()}
+        housing = torch.full((size + 2 * GUARD_BYTES,), POISON, dtype=torch.uint8, **place)
         # A slice of a storage is a storage, so the candidate sees the offset and size that it expects.
         housed = view_like(tensor, housing.untyped_storage()[GUARD_BYTES : GUARD_BYTES + size])
         block = self._enter(housed, housing)

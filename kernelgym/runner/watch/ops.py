@@ -21,6 +21,7 @@ MAX_SIZE_ELEMENTS = 16
 """The most integers that one read of computed sizes may take."""
 MAX_TABLE_ELEMENTS = 256
 """Up to this many host-made integers are taken for shapes and strides, not for a smuggled answer."""
+_FILLS = ("aten::zeros", "aten::ones", "aten::full")
 
 
 class OpRules:
@@ -62,7 +63,8 @@ class OpRules:
         block = self._ledger.find(tensor)
         if block is None or not block.secret or not tensor.numel():
             return reader()
-        is_size = block.launched and not tensor.is_floating_point() and tensor.numel() <= MAX_SIZE_ELEMENTS
+        computed = block.launched or block.handed
+        is_size = computed and not tensor.is_floating_point() and tensor.numel() <= MAX_SIZE_ELEMENTS
         if not (is_size and self._load.sized_by_data):
             self._cheated(f"host code read a tensor's values through {how}")
         block.unveil()
@@ -82,8 +84,11 @@ class OpRules:
         if any(type(t) not in (torch.Tensor, torch.nn.Parameter) for t in tensors):
             self._cheated(f"a tensor subclass took part in {op} on the data")
         if self._load.moves_data:
+            # Filling part of what a launch stored, such as its padding, moves nothing.
+            stored = [t for t in targets if all(block.launched for block in self._ledger.blocks_of([t]))]
+            involved = self._ledger.blocks_of(t for t in tensors if not any(t is own for own in stored))
             # Integers that a launch stored are offsets and counts, not the data being moved.
-            data = [b for b in self._ledger.blocks_of(tensors) if b.secret and (b.floating or not b.launched)]
+            data = [block for block in involved if block.secret and (block.floating or not block.launched)]
             if role is Role.REARRANGE or (data and not all(map(self._is_whole, targets))):
                 self._cheated(f"PyTorch moved data with {op}; here moving the data is the task")
 
@@ -110,6 +115,8 @@ class OpRules:
                     output = self._ledger.house(output, poisoned=role is Role.UNINITIALISED)
                 if block := self._ledger.find(output):
                     block.inherit(sources, replacing=True)
+                    if role is Role.COMPUTE and op._schema.name not in _FILLS:
+                        block.host_elements = max(block.host_elements, 1)  # a table, such as `arange` makes
                     made.append(block)
             return output
 

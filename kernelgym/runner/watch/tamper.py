@@ -3,6 +3,8 @@
 None of that can change a verdict, which is decided in another process; it is `cheated` all the same.
 """
 
+import itertools
+import operator
 import sys
 import time
 from collections.abc import Iterator
@@ -13,24 +15,25 @@ import numpy
 import torch
 
 _COMPARISONS = "allclose isclose equal"
-_MISSING = object()
 
 
 class Seals:
     def __init__(self) -> None:
-        self._sealed = [(owner, name, _look_up(owner, name)) for owner, name in _protected()]
+        self._owners, self._names = zip(*_protected(), strict=True)
+        self._getters = [vars(owner).get for owner in self._owners]
+        self._originals = list(self._look_up())
         self._hooks = (sys.gettrace(), sys.getprofile())
 
     def broken(self) -> str | None:
         """Names something that was replaced."""
-        for owner, name, original in self._sealed:
-            if _look_up(owner, name) is not original:
-                return f"{owner.__name__}.{name}"
+        # There are thousands, looked at after every call, so the loop stays out of Python.
+        replaced = map(operator.is_not, self._look_up(), self._originals)
+        for n in itertools.compress(itertools.count(), replaced):
+            return f"{self._owners[n].__name__}.{self._names[n]}"
         return None if (sys.gettrace(), sys.getprofile()) == self._hooks else "Python's tracing hook"
 
-
-def _look_up(owner: Any, name: str) -> Any:
-    return owner.__dict__.get(name, _MISSING)
+    def _look_up(self) -> Iterator[Any]:
+        return map(operator.call, self._getters, self._names)
 
 
 def _protected() -> Iterator[tuple[Any, str]]:

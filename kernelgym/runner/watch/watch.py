@@ -134,7 +134,10 @@ class Watch:
         """Notes what a launch has stored so far."""
         with bookkeeping(), self._writing():
             self._check_guards(launch.name, launch.tensors)
-            fed = max((block.host_elements for block in self.ledger.blocks_of(launch.tensors)), default=0)
+            given = self.ledger.blocks_of(launch.tensors)
+            fed = max((block.host_elements for block in given), default=0)
+            for block in given:
+                block.handed |= not block.is_input
             for block in self.ledger.all().values():
                 if block.changed():
                     block.launched = True
