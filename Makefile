@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-slow test-gpu lint
+.PHONY: install demo test test-slow test-gpu lint matrix
 
 install: $(INSTALLED)
 
@@ -22,6 +22,17 @@ test-slow: install
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
+
+# The quick tests on the oldest stack that pyproject.toml allows, and on the newest. Each takes about 7 GB.
+STACK_oldest := "torch==2.11.*" "triton==3.6.*"
+STACK_newest := torch triton
+
+matrix: matrix-oldest matrix-newest
+
+matrix-%:
+	test -x .matrix/$*/bin/python || $(PYTHON) -m venv .matrix/$*
+	.matrix/$*/bin/python -m pip install --quiet --upgrade --editable ".[dev]" $(STACK_$*)
+	.matrix/$*/bin/pytest -n 2 --dist worksteal -m "not slow and not docker"
 
 lint: install
 	$(BIN)/ruff check .

@@ -9,6 +9,8 @@ from pathlib import Path
 MAX_BUNDLE_BYTES = 32 << 20
 """For all the compiled code of one candidate."""
 _SHELF_BYTES = 64 << 20
+_SHELF_FILES = 256
+"""A training run leaves a small file for every candidate, and each write lists its shelf."""
 _DIGEST_BYTES = 32
 
 
@@ -43,7 +45,7 @@ class FileCache:
 
 def _trim(shelf: Path) -> None:
     room = _SHELF_BYTES
-    for entry in sorted(os.scandir(shelf), key=lambda entry: -entry.stat().st_mtime_ns):
+    for newer, entry in enumerate(sorted(os.scandir(shelf), key=lambda entry: -entry.stat().st_mtime_ns)):
         room -= entry.stat().st_size
-        if room < 0:
+        if room < 0 or newer >= _SHELF_FILES:
             os.unlink(entry)

@@ -18,10 +18,12 @@ from kernelgym.rl.environment import Environment
 from kernelgym.rl.reward import Reward
 from kernelgym.schema.base import DeviceKind, Language, SandboxKind
 from kernelgym.schema.measurement import Effort
-from kernelgym.schema.options import JudgeOptions, parse_options
+from kernelgym.schema.options import parse_options
 from kernelgym.schema.record import Result, Verdict
+from kernelgym.schema.station import Station
 from kernelgym.schema.task import Task
-from kernelgym.tasks.suite import find_task, load_suite
+from kernelgym.tasks.narrow import narrow
+from kernelgym.tasks.suite import find_task, load_suite, suite_names
 
 if TYPE_CHECKING:
     from kernelgym.dispatch.scorer import Scorer
@@ -62,10 +64,10 @@ class Gym:
         token: str | None = None,
         client: str = DEFAULT_CLIENT,
     ) -> None:
-        self._reward = reward or Reward()
+        self._own_reward = reward
         self._client = client
         self._suite = load_suite(os.fspath(suite))
-        self._said_unmeasured = False
+        self._warned: set[str] = set()
         if energy is None and not url and isinstance(reward, Reward) and reward.energy_weight:
             energy = True
         options = parse_options(
@@ -83,7 +85,8 @@ class Gym:
         )
         self._scorer: Scorer | RemoteScorer
         if url:
-            if options.model_fields_set or ray or workers or weights:
+            is_default = os.fspath(suite) == "aten" and precheck and dedupe
+            if options.model_fields_set or ray or workers or weights or not is_default:
                 raise UsageError(
                     "with a url the service decides how to judge: give those to `kernelgym serve`"
                 )
@@ -100,8 +103,13 @@ class Gym:
         return self._scorer.workers
 
     @property
-    def options(self) -> JudgeOptions:
-        return self._scorer.station().options
+    def suite(self) -> str:
+        """The name of the suite that tasks are taken from."""
+        return self._scorer.status.suite if isinstance(self._scorer, RemoteScorer) else self._suite.name
+
+    @property
+    def language(self) -> Language:
+        return self._scorer.station().options.language
 
     @property
     def sandbox(self) -> SandboxKind:
@@ -126,7 +134,19 @@ class Gym:
         return self._submit(task, reply, seed, client).result()
 
     def reward(self, task: str | Task, reply: str, *, client: str | None = None) -> float | None:
-        return self._rewarded(self.score(task, reply, client=client))
+        return self.reward_for(self.score(task, reply, client=client))
+
+    def reward_for(self, result: Result) -> float | None:
+        """Judges nothing. With a url, the service's reward applies unless this gym was given its own."""
+        reward = self._own_reward
+        if reward is None:
+            reward = self._scorer.status.reward if isinstance(self._scorer, RemoteScorer) else Reward()
+        if result.verdict == Verdict.CORRECT:
+            if result.speedup is None:
+                self._warn_once("is for correctness alone", result.unmeasured)
+            elif isinstance(reward, Reward) and reward.energy_weight and result.energy_j is None:
+                self._warn_once("leaves out energy", result.unmeasured)
+        return reward(result)
 
     def score_batch(self, tasks: Tasks, replies: Sequence[str], *, client: str | None = None) -> list[Result]:
         """Judges the replies at once, and answers in their order."""
@@ -135,7 +155,7 @@ class Gym:
     def reward_batch(
         self, tasks: Tasks, replies: Sequence[str], *, client: str | None = None
     ) -> list[float | None]:
-        return [self._rewarded(result) for result in self.score_batch(tasks, replies, client=client)]
+        return [self.reward_for(result) for result in self.score_batch(tasks, replies, client=client)]
 
     async def ascore(
         self, task: str | Task, reply: str, seed: int | None = None, *, client: str | None = None
@@ -143,7 +163,7 @@ class Gym:
         return await asyncio.wrap_future(await asyncio.to_thread(self._submit, task, reply, seed, client))
 
     async def areward(self, task: str | Task, reply: str, *, client: str | None = None) -> float | None:
-        return self._rewarded(await self.ascore(task, reply, client=client))
+        return self.reward_for(await self.ascore(task, reply, client=client))
 
     def episode(
         self, task: str | Task, turns: int = 3, *, log: str | os.PathLike[str] | None = None
@@ -151,14 +171,24 @@ class Gym:
         """A reset/step loop of `turns` turns. With `log`, a file, it is recorded and resumes."""
         if turns < 1:
             raise UsageError(f"turns must be at least 1, not {turns}")
-        chosen, station, prompts = self._find(task), self._scorer.station(), Prompts()
+        station, prompts = self._scorer.station(), Prompts()
+        if self.suite != self._suite.name and self.suite not in suite_names():
+            raise UsageError(
+                f"an episode's prompt needs the tasks of {self.suite}, which only the service has"
+            )
+        chosen = self._find(task)
         gpu = station.device_name if station.device == "cuda" else None
-        prompt = prompts.task(chosen, station.options.language, arch=next(iter(station.arch), None), gpu=gpu)
+        prompt = prompts.task(
+            narrow(chosen, station.options.dtypes),
+            self.language,
+            arch=next(iter(station.arch), None),
+            gpu=gpu,
+        )
         return Environment(
             chosen.id,
             Episode.start(prompts, prompt, turns),
-            lambda reply: self.score(chosen, reply),
-            self._rewarded,
+            lambda reply: self.score(task, reply),
+            self.reward_for,
             None if log is None else Path(log),
         )
 
@@ -178,7 +208,9 @@ class Gym:
     def _submit(self, task: str | Task, reply: str, seed: int | None, client: str | None) -> Future[Result]:
         if not isinstance(reply, str):
             raise UsageError(f"a reply is text, not {type(reply).__name__}")
-        if isinstance(self._scorer, RemoteScorer):  # the service has its own suite
+        if isinstance(self._scorer, RemoteScorer):
+            if isinstance(task, Task):
+                raise UsageError("a service judges the tasks of its own suite: give a task's name")
             return self._scorer.submit(task, reply, seed, client or self._client)
         return self._scorer.submit(self._find(task), reply, seed, client or self._client)
 
@@ -190,10 +222,12 @@ class Gym:
             raise UsageError(f"{len(each)} tasks were given for {len(replies)} replies")
         return [self._submit(task, reply, None, client) for task, reply in zip(each, replies, strict=True)]
 
-    def _rewarded(self, result: Result) -> float | None:
-        if result.verdict == Verdict.CORRECT and result.speedup is None and not self._said_unmeasured:
-            self._said_unmeasured = True
-            logging.getLogger("kernelgym").warning(
-                "the reward is for correctness alone: %s", result.unmeasured
-            )
-        return self._reward(result)
+    def _warn_once(self, shortfall: str, reason: str | None) -> None:
+        if shortfall not in self._warned:
+            self._warned.add(shortfall)
+            logging.getLogger("kernelgym").warning("the reward %s: %s", shortfall, reason)
+
+
+def station_of(gym: Gym) -> Station:
+    """All that a run records of where it was judged. Not a method, as it is not public."""
+    return gym._scorer.station()

@@ -1,6 +1,11 @@
+import logging
 import os
+import sys
+from typing import NamedTuple
 
 import pytest
+
+from kernelgym.cli.main import main
 
 
 def pytest_runtest_setup(item):
@@ -17,6 +22,27 @@ def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the `kernelgym` command in this process."""
+
+    def run(*arguments):
+        monkeypatch.setattr(logging.getLogger("kernelgym"), "handlers", [])
+        monkeypatch.setattr(sys, "argv", ["kernelgym", *map(str, arguments)])
+        monkeypatch.setattr(sys, "path", sys.path.copy())
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Ran(stop.value.code or 0, *capsys.readouterr())
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,23 @@
-"""The manual's Python examples run, and its links lead somewhere."""
+"""The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
+import typer.main
+
+from kernelgym.cli.main import app
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+RELU = (ROOT / "tests" / "corpus" / "candidates" / "relu__masked_flat.py").read_text()
+
+NOT_RUN = re.compile(r"--model (openai:|claude-|gpt-|dir:\S*replies)|^serve |--plot |baseline --suite aten")
+"""These need a model, a client or a power sensor. tests/baseline sweeps the whole suite."""
+SLOW_PAGES = ("baseline.md", "cuda-and-cpp.md", "runs.md", "tasks.md", "workloads.md")
 
 
 def anchors(page):
@@ -14,8 +25,37 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
+def commands(name):
+    """The arguments of each `kernelgym` command on the page, with the verdict line that it shows, if any."""
+    text = PAGES[name].read_text().replace("\\\n", "")
+    found = re.findall(r"(?m)^(?:    |\$ |\.venv/bin/)?kernelgym (.*)\n(\S+\.py: \w+$)?", text)
+    return [(shlex.split(line, comments=True), shown) for line, shown in found]
+
+
+def runnable(name):
+    return [
+        (arguments, shown) for arguments, shown in commands(name) if not NOT_RUN.search(" ".join(arguments))
+    ]
+
+
+@pytest.fixture
+def examples_folder(tmp_path, monkeypatch):
+    """Holds the files that the examples speak of."""
+    monkeypatch.chdir(tmp_path)
+    Path("tests").symlink_to(ROOT / "tests")
+    for run in ("run-a", "run-b", "this-week", "last-week"):
+        shutil.copytree(ROOT / "results" / "kept" / "baseline-cpp-smoke", f"results/{run}")
+    Path("relu.py").write_text(RELU)
+    Path("train.py").write_text("")
+    Path("model.py").write_text("import torch\nworkload = lambda: (torch.nn.ReLU(), torch.ones(64, 64))\n")
+    Path("resnet18_training.txt").write_text("Operator: aten.relu.default\ncnt: 2, ((T([8, 4], f16),), {})\n")
+    rows = {"op_name": ["aten.relu.default"], "args": ["((T([9], f32),), {})"], "count": [3]}
+    pytest.importorskip("pandas").DataFrame(rows).to_parquet("backend_bench_problems.parquet")
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links(name):
+    page = PAGES[name]
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
@@ -23,9 +63,37 @@ def test_links(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-@pytest.mark.parametrize(("name", "printed"), [("python.md", "cheated"), ("training.md", "0.0 incorrect")])
+@pytest.mark.parametrize("name", list(filter(commands, PAGES)))
+def test_every_command_parses(name):
+    for arguments, _ in commands(name):
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[arguments.pop(0)]
+        assert command.make_context("kernelgym", arguments).args == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW_PAGES)) for name in filter(runnable, PAGES)],
+)
+def test_commands_that_need_no_key_or_gpu_run(name, examples_folder, cli):
+    for arguments, shown in runnable(name):
+        status, out, err = cli(*(sys.executable if word == "python" else word for word in arguments))
+        assert status == int(shown.endswith("incorrect")), (arguments, out, err)
+        assert shown in out
+
+
+@pytest.mark.parametrize(
+    ("name", "printed"),
+    [
+        ("README.md", "correct"),
+        ("python.md", "cheated"),
+        ("training.md", "0.0 incorrect"),
+        ("workloads.md", "aten.gelu_backward.default"),
+    ],
+)
 def test_the_first_python_example(name, printed, tmp_path, monkeypatch, capsys):
-    example = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs" / name).read_text())[1]
+    example = re.search(r"(?s)```python\n(.*?)```", PAGES[name].read_text())[1]
     monkeypatch.chdir(tmp_path)
-    exec(example, {})
-    assert printed in capsys.readouterr().out
+    exec(example, {"reply": RELU})
+    assert re.search(rf"\b{printed}\b", capsys.readouterr().out)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._ops import OpOverload
 
-from kernelgym.schema.task import Task, TensorSpec
+from kernelgym.schema.task import Task, specs_of
 from kernelgym.tasks.eager import call_eager, mutated_names
 from kernelgym.tensors.codec import flatten, map_tensors, tensors_in
 from kernelgym.tensors.draw import default_value, draw_by_name
@@ -126,7 +126,7 @@ def _ignoring_arguments(task: Task) -> Iterator[Mutant]:
     for parameter in task.parameters:
         name = parameter.name
         given = [case.args[name] for case in task.cases if name in case.args]
-        if "Tensor" in parameter.type and any(_holds_tensors(value) for value in given):
+        if "Tensor" in parameter.type and any(specs_of(value) for value in given):
             change = partial(_with_ones, name)
         else:
             usual = default_value(parameter.default) if parameter.default else first[name]
@@ -136,10 +136,6 @@ def _ignoring_arguments(task: Task) -> Iterator[Mutant]:
 
 def _with_value(name: str, value: Any, named: Named) -> Named:
     return named | {name: value}
-
-
-def _holds_tensors(value: Any) -> bool:
-    return any(isinstance(item, TensorSpec) for item in (value if isinstance(value, list) else [value]))
 
 
 def _with_ones(name: str, named: Named) -> Named:

@@ -10,9 +10,9 @@ REJECTIONS_SHOWN = 3
 
 def is_sound(audits: list[TaskAudit]) -> bool:
     killed, survivors = _counts(audits)
-    return not any(audit.false_rejections for audit in audits) and killed >= KILL_TARGET * (
-        killed + survivors
-    )
+    if not any(audit.available for audit in audits) or any(audit.false_rejections for audit in audits):
+        return False
+    return killed >= KILL_TARGET * (killed + survivors)
 
 
 def _counts(audits: list[TaskAudit]) -> tuple[int, int]:

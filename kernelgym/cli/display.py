@@ -14,10 +14,8 @@ from kernelgym.results.ranking import RankBy, Ranked, rank_candidates, represent
 from kernelgym.results.read import read_run
 from kernelgym.results.setup import model_label, suite_label
 from kernelgym.results.tables import ranking_table
-from kernelgym.results.text import count, one_line, percent, plain_text, quantity, times
+from kernelgym.results.text import count, one_line, percent, quantity, times
 from kernelgym.schema.leaderboard import Leaderboard
-
-__all__ = ["plain_text", "print_boards", "print_summary"]
 
 MAX_ROWS = 40
 """A run with more attempts shows one for each task; one with more tasks shows families and the best."""

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Option
 
+from kernelgym.cli import options
+
 if TYPE_CHECKING:
     from kernelgym.evaluation.plan import Plan
     from kernelgym.evaluation.run import Outcome
@@ -18,10 +20,7 @@ def eval_command(
     suite: Annotated[
         str | None, Option(metavar="S", help="A suite's name (smoke, aten) or a folder.")
     ] = None,
-    tasks: Annotated[
-        list[str] | None,
-        Option(metavar="GLOB", help="Only these tasks: a name, a glob or family=NAME. Repeatable."),
-    ] = None,
+    tasks: options.Tasks = None,
     language: Annotated[Literal["triton", "cuda", "cpp"] | None, Option(help="[default: triton]")] = None,
     samples: Annotated[int | None, Option(metavar="K", help="Replies for each task. [default: 1]")] = None,
     turns: Annotated[
@@ -39,25 +38,20 @@ def eval_command(
     max_tokens: Annotated[int | None, Option(metavar="N", help="For each reply, reasoning included.")] = None,
     reasoning_effort: Annotated[str | None, Option(metavar="E", help="Such as low, medium or high.")] = None,
     concurrency: Annotated[int, Option(metavar="N", help="Requests in flight.")] = 8,
-    prompts: Annotated[Path | None, Option(metavar="DIR", help="Templates to use in place of ours.")] = None,
-    sandbox: Annotated[Literal["auto", "docker", "local"], Option(help="auto prefers Docker.")] = "auto",
-    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto prefers a GPU.")] = "auto",
-    arch: Annotated[
-        list[str] | None,
-        Option(metavar="TARGET", help="Such as sm_90. Repeatable; the first decides the verdict."),
-    ] = None,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Judge on this Ray cluster.")] = None,
-    workers: Annotated[int | None, Option(metavar="N", help="Evaluations at once.")] = None,
-    precheck: Annotated[bool, Option(help="Check on a CPU before spending a GPU.")] = True,
-    entry: Annotated[str | None, Option(metavar="NAME", help="The function that dir: files define.")] = None,
-    dtype: Annotated[list[str] | None, Option(metavar="D", help="Judge only in this. Repeatable.")] = None,
-    timeout: Annotated[float | None, Option(metavar="SECONDS", help="For a candidate's own code.")] = None,
-    memory_gb: Annotated[float | None, Option(metavar="GIB", help="Host memory for a candidate.")] = None,
-    effort: Annotated[Literal["quick", "thorough"], Option(help="How long to measure for.")] = "thorough",
-    compile_baseline: Annotated[bool, Option("--compile-baseline", help="Also time torch.compile.")] = False,
-    rank_by: Annotated[
-        Literal["speedup", "energy", "edp"], Option(help="Orders the closing table.")
-    ] = "speedup",
+    prompts: options.Prompts = None,
+    sandbox: options.Sandbox = "auto",
+    device: options.Device = "auto",
+    arch: options.Arch = None,
+    ray: options.Ray = None,
+    workers: options.Workers = None,
+    precheck: options.Precheck = True,
+    entry: options.Entry = None,
+    dtype: options.Dtypes = None,
+    timeout: options.Timeout = None,
+    memory_gb: options.MemoryGb = None,
+    effort: options.Effort = "thorough",
+    compile_baseline: options.CompileBaseline = False,
+    rank_by: options.RankBy = "speedup",
     dry_run: Annotated[bool, Option("--dry-run", help="Print how many requests the run would make.")] = False,
     generate_only: Annotated[
         bool, Option("--generate-only", help="Save replies, to score with dir:.")

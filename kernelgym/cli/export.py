@@ -3,20 +3,18 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
+from kernelgym.cli import options
+
 
 def export(
-    runs: Annotated[
-        list[Path], typer.Argument(metavar="RUN...", help="A run's folder, or a folder of runs.")
-    ],
+    runs: options.Runs,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the package.")],
     name: Annotated[str, typer.Option(help="The name to import it by.")] = "kernelgym_winners",
-    rank_by: Annotated[
-        Literal["speedup", "energy", "edp"], typer.Option(help="What makes a kernel the best.")
-    ] = "speedup",
+    rank_by: options.RankBy = "speedup",
     min_speedup: Annotated[
         float, typer.Option(min=0, help="Leave out slower kernels; 1 keeps those that beat eager.")
     ] = 0,

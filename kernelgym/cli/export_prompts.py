@@ -1,19 +1,21 @@
 """`kernelgym tasks export`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from typer import Option
 
+from kernelgym.cli import options
+
 
 def export_prompts(
     out: Annotated[Path, Option(metavar="DIR", help="Gets train.parquet and test.parquet.")],
-    suite: Annotated[str, Option(metavar="S", help="A suite's name or a folder.")] = "aten",
-    tasks: Annotated[list[str] | None, Option(metavar="GLOB", help="Only these tasks. Repeatable.")] = None,
-    language: Literal["triton", "cuda", "cpp"] = "triton",
-    arch: Annotated[str | None, Option(metavar="TARGET", help="The GPU that the prompts name.")] = None,
-    prompts: Annotated[Path | None, Option(metavar="DIR", help="Templates to use in place of ours.")] = None,
+    suite: options.Suite = "aten",
+    tasks: options.Tasks = None,
+    language: options.Language = "triton",
+    arch: options.PromptArch = None,
+    prompts: options.Prompts = None,
 ) -> None:
     """Write the prompts as Parquet, in the columns that TRL and verl read.
 

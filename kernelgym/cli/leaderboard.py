@@ -2,20 +2,18 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
+from kernelgym.cli import options
+
 
 def leaderboard(
-    runs: Annotated[
-        list[Path], typer.Argument(metavar="RUN...", help="A run's folder, or a folder of runs.")
-    ],
+    runs: options.Runs,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the site.")],
     title: Annotated[str, typer.Option(help="The site's heading.")] = "kernelgym leaderboard",
-    rank_by: Annotated[
-        Literal["speedup", "energy", "edp"], typer.Option(help="The first order of a task's candidates.")
-    ] = "speedup",
+    rank_by: options.RankBy = "speedup",
 ) -> None:
     """Write a static leaderboard site, with JSON, CSV and Markdown.
 
@@ -34,7 +32,7 @@ def leaderboard(
 
 def revoke(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")],
-    task: Annotated[str, typer.Argument(metavar="TASK")],
+    task: options.TaskName,
     reason: Annotated[str, typer.Option(help="Published with the result.")],
     sample: Annotated[int | None, typer.Option(min=0, help="From 0. By default, every sample.")] = None,
     turn: Annotated[int | None, typer.Option(min=0, help="From 0. By default, every turn.")] = None,

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import traceback
 
 import typer
 
@@ -16,10 +17,11 @@ from kernelgym.cli.report import report
 from kernelgym.cli.score import score
 from kernelgym.cli.serve import serve
 from kernelgym.cli.tasks import tasks_app
-from kernelgym.errors import KernelgymError
+from kernelgym.errors import InfrastructureError, KernelgymError
 
 app = typer.Typer(
-    help="The referee for model-written GPU kernels.",
+    help="The referee for model-written GPU kernels.\n\n"
+    "Example: kernelgym eval --model baseline --suite smoke",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -42,3 +44,7 @@ def main() -> None:
     except KernelgymError as error:
         print(f"kernelgym: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
+    except Exception:
+        # Python's own status, 1, would say that a candidate is wrong or that a run has regressed.
+        traceback.print_exc()
+        sys.exit(InfrastructureError.exit_status)

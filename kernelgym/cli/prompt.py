@@ -1,18 +1,16 @@
 """`kernelgym prompt`."""
 
-from pathlib import Path
-from typing import Annotated, Literal
-
 import typer
-from typer import Argument, Option
+
+from kernelgym.cli import options
 
 
 def prompt(
-    task: Annotated[str, Argument(metavar="TASK", help="Such as aten.add.Tensor, or relu.")],
-    language: Annotated[Literal["triton", "cuda", "cpp"], Option(help="Of the kernel.")] = "triton",
-    suite: Annotated[str, Option(metavar="S", help="A suite's name or a folder.")] = "aten",
-    arch: Annotated[str | None, Option(metavar="TARGET", help="The GPU to name. [default: sm_90]")] = None,
-    prompts: Annotated[Path | None, Option(metavar="DIR", help="Templates to use in place of ours.")] = None,
+    task: options.TaskName,
+    language: options.Language = "triton",
+    suite: options.Suite = "aten",
+    arch: options.PromptArch = None,
+    prompts: options.Prompts = None,
 ) -> None:
     """Print what a model is asked for a task.
 

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
+from kernelgym.cli import options
+
 
 def report(
-    runs: Annotated[
-        list[Path], typer.Argument(metavar="RUN...", help="A run's folder, or a folder of runs.")
-    ],
+    runs: options.Runs,
     against: Annotated[
         list[Path], typer.Option(metavar="OLDER_RUN", help="Likewise. Repeat the option for each older run.")
     ],

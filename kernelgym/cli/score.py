@@ -1,30 +1,32 @@
 """`kernelgym score`: judges files against one task."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from kernelgym.cli import options
 
 if TYPE_CHECKING:
     from kernelgym.schema.record import Result
 
 
 def score(
-    task: Annotated[str, typer.Argument(help="An overload, such as aten.relu.default.")],
+    task: options.TaskName,
     files: Annotated[list[Path], typer.Argument(help="Candidates' sources, or models' raw replies.")],
-    language: Annotated[str, typer.Option(help="triton, cuda or cpp.")] = "triton",
-    suite: Annotated[str, typer.Option(help="The suite that holds the task: a name or a folder.")] = "aten",
-    sandbox: Annotated[str, typer.Option(help="auto, docker or local.")] = "auto",
-    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
-    arch: Annotated[list[str] | None, typer.Option(help="Targets to compile for: sm_90,sm_100.")] = None,
-    timeout: Annotated[float | None, typer.Option(help="Seconds for a candidate's own code.")] = None,
-    memory_gb: Annotated[float | None, typer.Option(help="Host memory for a candidate. [default: 8]")] = None,
-    effort: Annotated[str, typer.Option(help="How long to measure: quick or thorough.")] = "quick",
-    compile_baseline: Annotated[bool, typer.Option(help="Also time torch.compile.")] = False,
-    entry: Annotated[str, typer.Option(metavar="NAME", help="The function to call.")] = "kernel",
-    dtype: Annotated[list[str] | None, typer.Option(help="Judge only in this dtype. Repeatable.")] = None,
+    language: options.Language = "triton",
+    suite: options.Suite = "aten",
+    sandbox: options.Sandbox = "auto",
+    device: options.Device = "auto",
+    arch: options.Arch = None,
+    timeout: options.Timeout = None,
+    memory_gb: options.MemoryGb = None,
+    effort: options.Effort = "quick",
+    compile_baseline: options.CompileBaseline = False,
+    entry: options.Entry = None,
+    dtype: options.Dtypes = None,
     seed: Annotated[int | None, typer.Option(help="Replay an evaluation.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
+    as_json: options.JsonLines = False,
 ) -> None:
     """Judge candidates. Exits 1 unless all are correct.
 
@@ -40,16 +42,18 @@ def score(
 
     from kernelgym.gym import Gym
 
-    choices: dict[str, Any] = {"language": language, "sandbox": sandbox, "device": device, "effort": effort}
     gym = Gym(
         suite=suite,
+        language=language,
+        sandbox=sandbox,
+        device=device,
+        effort=effort,
         arch=arch,
         timeout=timeout,
         memory_gb=memory_gb,
         entry=entry,
         dtypes=dtype,
         compile_baseline=compile_baseline,
-        **choices,
     )
     all_correct = True
     # The gym closes first, so that Ctrl-C does not wait for evaluations in flight.
@@ -69,7 +73,7 @@ def _as_json(file: Path, result: "Result") -> str:
 
 
 def _as_text(file: Path, result: "Result") -> str:
-    from kernelgym.cli.display import plain_text
+    from kernelgym.results.text import plain_text
 
     headline = f"{file}: {result.verdict}"
     if result.narrowed_to:

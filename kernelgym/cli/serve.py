@@ -1,9 +1,11 @@
 """`kernelgym serve`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from typer import Option
+
+from kernelgym.cli import options
 
 
 def serve(
@@ -11,16 +13,20 @@ def serve(
         str, Option(metavar="H", help="Any but loopback needs KERNELGYM_TOKEN set.")
     ] = "127.0.0.1",
     port: Annotated[int, Option(metavar="P", help="0 picks a free one.")] = 8741,
-    suite: Annotated[str, Option(metavar="S", help="A suite's name or a folder.")] = "aten",
-    language: Literal["triton", "cuda", "cpp"] = "triton",
-    sandbox: Annotated[Literal["auto", "docker", "local"], Option(help="auto prefers Docker.")] = "auto",
-    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto prefers a GPU.")] = "auto",
-    arch: Annotated[list[str] | None, Option(metavar="TARGET", help="Such as sm_90. Repeatable.")] = None,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="For a candidate's own code.")] = 30.0,
-    effort: Annotated[Literal["quick", "thorough"], Option(help="How long to measure for.")] = "quick",
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Judge on this Ray cluster.")] = None,
-    workers: Annotated[int | None, Option(metavar="N", help="[default: every GPU, or every core]")] = None,
-    precheck: Annotated[bool, Option(help="Check on a CPU before spending a GPU.")] = True,
+    suite: options.Suite = "aten",
+    language: options.Language = "triton",
+    sandbox: options.Sandbox = "auto",
+    device: options.Device = "auto",
+    arch: options.Arch = None,
+    timeout: options.Timeout = None,
+    memory_gb: options.MemoryGb = None,
+    effort: options.Effort = "quick",
+    compile_baseline: options.CompileBaseline = False,
+    entry: options.Entry = None,
+    dtype: options.Dtypes = None,
+    ray: options.Ray = None,
+    workers: options.Workers = None,
+    precheck: options.Precheck = True,
     weight: Annotated[
         list[str] | None, Option(metavar="CLIENT=W", help="A client's share. Repeatable.")
     ] = None,
@@ -40,13 +46,12 @@ def serve(
     import signal
     import sys
     from contextlib import closing
-    from functools import partial
 
     from kernelgym.errors import UsageError
     from kernelgym.rl.api import TOKEN_VARIABLE
     from kernelgym.rl.reward import Reward
     from kernelgym.schema.options import parse_options
-    from kernelgym.tasks.suite import find_task, load_suite
+    from kernelgym.tasks.suite import load_suite
 
     try:
         from kernelgym.rl import service
@@ -58,18 +63,22 @@ def serve(
 
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     reward = Reward(base=base_reward, energy_weight=energy_weight, needs_gpu=needs_gpu_reward)
-    tasks = partial(find_task, suite=load_suite(suite))
-    options = parse_options(
+    tasks = load_suite(suite)
+    judging = parse_options(
         language=language,
         sandbox=sandbox,
         device=device,
         arch=arch,
         timeout_s=timeout,
+        memory_gb=memory_gb,
         effort=effort,
+        compile_baseline=compile_baseline,
+        entry=entry,
+        dtypes=dtype,
         energy=True if energy_weight else None,
     )
     dispatch = Dispatch(workers, ray, dict(map(_parse_weight, weight or ())), precheck)
-    with service.listen(host, port, token) as listener, closing(open_scorer(options, dispatch)) as scorer:
+    with service.listen(host, port, token) as listener, closing(open_scorer(judging, dispatch)) as scorer:
         scorer.station()
         # Once it has drained, uvicorn raises the signal again.
         for stop in (signal.SIGINT, signal.SIGTERM):

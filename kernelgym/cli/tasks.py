@@ -9,29 +9,26 @@ from typing import Annotated
 
 import typer
 
+from kernelgym.cli import options
 from kernelgym.cli.export_prompts import export_prompts
 from kernelgym.cli.workload import import_traces, trace
 
 tasks_app = typer.Typer(
-    help="List, show, build and audit tasks.", no_args_is_help=True, rich_markup_mode=None
+    help="List, show, build, audit, trace, import and export tasks.\n\n"
+    "Example: kernelgym tasks list --suite smoke",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
-
-SuiteOption = Annotated[str, typer.Option("--suite", help="A suite's name, or a folder of task files.")]
-TasksOption = Annotated[
-    list[str] | None,
-    typer.Option("--tasks", help="A name, a glob, or tags such as family=norm,split=train. Repeatable."),
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 
 
 @tasks_app.command("list")
 def list_tasks(
-    suite: SuiteOption = "aten",
-    tasks: TasksOption = None,
+    suite: options.Suite = "aten",
+    tasks: options.Tasks = None,
     excluded: Annotated[
         bool, typer.Option("--excluded", help="List the overloads left out, and why.")
     ] = False,
-    as_json: JsonOption = False,
+    as_json: options.JsonLines = False,
 ) -> None:
     """List a suite's tasks with their tags.
 
@@ -53,7 +50,7 @@ def list_tasks(
 
 
 @tasks_app.command()
-def show(task: str, suite: SuiteOption = "aten", as_json: JsonOption = False) -> None:
+def show(task: options.TaskName, suite: options.Suite = "aten", as_json: options.JsonLines = False) -> None:
     """Show one task: its signature, meaning, hash and every case.
 
     Example: kernelgym tasks show add.Tensor
@@ -70,9 +67,7 @@ def show(task: str, suite: SuiteOption = "aten", as_json: JsonOption = False) ->
 
 @tasks_app.command()
 def build(
-    out: Annotated[Path, typer.Option(help="The folder that receives aten/, smoke/ and fp8/.")] = Path(
-        "tasks"
-    ),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Its aten/, smoke/ and fp8/ are rewritten.")],
     tasks: Annotated[list[str] | None, typer.Option(help="Only these overloads of aten, by glob.")] = None,
 ) -> None:
     """Derive the shipped suites from the installed PyTorch. Takes a few minutes.
@@ -99,12 +94,12 @@ def build(
 
 @tasks_app.command()
 def audit(
-    suite: SuiteOption = "aten",
-    tasks: TasksOption = None,
+    suite: options.Suite = "aten",
+    tasks: options.Tasks = None,
     sample: Annotated[int | None, typer.Option(min=1, help="Audit this many tasks, drawn by --seed.")] = None,
     seed: Annotated[int, typer.Option(help="The first seed.")] = 0,
     seeds: Annotated[int, typer.Option(min=1, help="How many seeds right answers are tried under.")] = 3,
-    as_json: JsonOption = False,
+    as_json: options.JsonLines = False,
 ) -> None:
     """Check that right answers pass and that wrong kernels fail. Exits with 1 if the suite falls short.
 

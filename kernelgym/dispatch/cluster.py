@@ -12,7 +12,7 @@ from typing import Any
 
 from kernelgym.dispatch.fleet import Crew, Fleet
 from kernelgym.dispatch.local import LocalWorker
-from kernelgym.dispatch.worker import WorkerLost
+from kernelgym.dispatch.worker import DeviceLost, WorkerLost
 from kernelgym.errors import InfrastructureError, KernelgymError, UsageError
 from kernelgym.schema.options import JudgeOptions
 from kernelgym.schema.record import Result
@@ -63,9 +63,16 @@ class RayWorker:
             raise
 
     def judge(self, task: Task, source: str, seed: int | None) -> Result:
-        return self._call("judge", task, source, seed)
+        try:
+            return self._call("judge", task, source, seed)
+        except DeviceLost:
+            # While its actor lives, Ray gives the sick GPU to no other worker.
+            self._session.quarantined.append(self._actor)
+            raise
 
     def close(self) -> None:
+        if self._actor in self._session.quarantined:
+            return
         with self._session.lock, suppress(InfrastructureError):
             self._session.require_open()
             self._session.ray.kill(self._actor)  # its sandbox ends with it
@@ -99,6 +106,7 @@ class _Session:
             raise UsageError("a Ray cluster needs the `ray` extra: pip install '.[ray]'") from None
         self.ray: Any = ray
         self.lock = threading.Lock()
+        self.quarantined: list[Any] = []
         self._closed = False
         self._ours = not ray.is_initialized()
         if self._ours:
@@ -114,6 +122,8 @@ class _Session:
 
     def close(self) -> None:
         with self.lock:
+            while self.quarantined:
+                self.ray.kill(self.quarantined.pop())
             self._closed = True
             if self._ours:
                 self.ray.shutdown()
@@ -123,7 +133,10 @@ def ray_cluster(address: str, options: JudgeOptions, workers: int | None) -> Fle
     session = _Session(address)
     free = session.ray.available_resources()
     cpus = int(free.get("CPU", 0))
-    gpus = 0 if options.device == "cpu" or options.language == "cpp" else int(free.get("GPU", 0))
+    # GPUs that are merely busy must not turn a timed run into an emulated one.
+    has_gpus = options.device == "auto" and session.ray.cluster_resources().get("GPU", 0) > 0
+    needs_gpus = options.language != "cpp" and (options.device == "cuda" or has_gpus)
+    gpus = int(free.get("GPU", 0)) if needs_gpus else 0
 
     def crew(size: int, **resources: int) -> Crew:
         return Crew(size, partial(RayWorker, session, resources))
@@ -134,11 +147,10 @@ def ray_cluster(address: str, options: JudgeOptions, workers: int | None) -> Fle
         return Fleet(
             crew(size, num_gpus=1, num_cpus=0), crew(spare, num_cpus=1) if spare > 0 else None, session.close
         )
-    if options.device == "cuda" or not cpus:
+    if needs_gpus or not cpus:
         session.close()
-        raise InfrastructureError(
-            f"the Ray cluster has no free {'GPU' if options.device == 'cuda' else 'CPU'}"
-        )
+        lack = "GPU; the device `cpu` checks without one" if needs_gpus else "CPU"
+        raise InfrastructureError(f"the Ray cluster has no free {lack}")
     each = 1
     if options.language == "cpp":  # its kernels use every core of a node
         sizes = (int(node["Resources"].get("CPU", 0)) for node in session.ray.nodes() if node["Alive"])

@@ -21,7 +21,7 @@ from kernelgym.schema.station import Station
 from kernelgym.schema.targets import TARGETS
 from kernelgym.schema.task import Task
 from kernelgym.tasks.narrow import narrow
-from kernelgym.tasks.ops import resolve_op
+from kernelgym.tasks.ops import resolve_op, why_unavailable
 from kernelgym.tasks.suite import task_hash
 
 REMEMBERED = 1024
@@ -56,13 +56,13 @@ class Scorer:
 
     def submit(self, task: Task, reply: str, seed: int | None, client: str) -> Future[Result]:
         if resolve_op(task.id) is None:
-            raise UsageError(f"{task.id} is unavailable: the installed torch lacks it")
+            raise UsageError(why_unavailable(task.id))
         task = narrow(task, self._options.dtypes)
         if len(reply) > MAX_REPLY_BYTES or len(reply.encode(errors="replace")) > MAX_REPLY_BYTES:
             return self._refuse(
                 task, Verdict.NO_CODE, f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB"
             )
-        source = extract_code(reply)
+        source = extract_code(reply, self._options.entry)
         if source is None:
             return self._refuse(task, Verdict.NO_CODE, "the reply holds no program, or was cut off inside it")
         if fault := source_fault(source):

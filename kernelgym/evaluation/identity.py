@@ -10,6 +10,7 @@ from pathlib import Path
 from kernelgym import __version__
 from kernelgym.errors import UsageError
 from kernelgym.schema.run import Environment, Run, RunSettings
+from kernelgym.schema.station import Station
 
 RESULTS_DIR = Path("results")
 SETTLED_LATER = frozenset({"sandbox", "device", "arch", "timeout_s", "memory_gb", "prompts_hash"})
@@ -28,16 +29,20 @@ def default_folder(settings: RunSettings) -> Path:
     return folder
 
 
-def describe_environment(device_name: str | None, *, local_gpu: bool = False) -> Environment:
-    """`device_name` is None for a run that only generates, to which torch does not matter."""
+def describe_environment(station: Station | None, *, is_here: bool) -> Environment:
+    """`station` is None for a run that only generates, to which torch does not matter."""
     versions = {"kernelgym": __version__, "python": platform.python_version()}
-    for package in ("torch", "triton") if device_name is not None else ():
+    for package in ("torch", "triton") if station else ():
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-    if local_gpu:
+    if station and station.device == "cuda" and is_here:
         versions |= _gpu_versions()
     return Environment(
-        versions=versions, device_name=device_name or "", platform=f"{platform.system()} {platform.machine()}"
+        versions=versions,
+        device_name=station.device_name if station else "",
+        arch=next(iter(station.arch), None) if station else None,
+        threads=station.threads if station and station.options.language == "cpp" else None,
+        platform=f"{platform.system()} {platform.machine()}",
     )
 
 
@@ -72,10 +77,9 @@ def check_same_run(folder: Path, earlier: Run, now: Run) -> None:
 
 
 def _binding_facts(run: Run) -> dict[str, object]:
-    # Which CPU emulates a GPU makes no difference.
-    is_timed = run.settings.device == "cuda" or run.settings.language == "cpp"
     return {
-        "device_name": run.environment.device_name if is_timed else None,
+        "device_name": run.timed_on,
+        "threads": run.environment.threads,
         **run.settings.model_dump(),
         **{name: run.environment.versions.get(name) for name in ("kernelgym", "torch", "triton")},
         "the number of tasks": len(run.tasks),

@@ -22,7 +22,7 @@ from kernelgym.results.text import count, one_line
 from kernelgym.schema.options import MAX_SOURCE_BYTES
 from kernelgym.schema.record import Record, Result, Verdict
 from kernelgym.schema.reply import Reply, SavedReply
-from kernelgym.schema.run import AttemptError
+from kernelgym.schema.run import AttemptError, RunSettings
 from kernelgym.schema.task import Task
 
 FAILING_TASKS = 5
@@ -58,9 +58,9 @@ class Observer(Protocol):
 
 class Pipeline:
     def __init__(
-        self, model: Model, model_name: str, judge: Judge | None, store: RunStore, observer: Observer
+        self, model: Model, settings: RunSettings, judge: Judge | None, store: RunStore, observer: Observer
     ) -> None:
-        self._model, self._model_name = model, model_name
+        self._model, self._settings = model, settings
         self._judge, self._store, self._observer = judge, store, observer
         # Unlike Queue's, its `put` is safe in a signal handler.
         self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -159,10 +159,10 @@ class Pipeline:
         if self.interrupts:
             # The signal may have reached the candidate too, which would look like its crash.
             raise InfrastructureError("interrupted")
-        source = extract_code(reply.reply)
+        source = extract_code(reply.reply, self._settings.entry)
         return Record(
             **dict(result),
-            model=self._model_name,
+            model=self._settings.model,
             sample=request.sample,
             turn=request.episode.turn,
             source=source and source[:MAX_SOURCE_BYTES],

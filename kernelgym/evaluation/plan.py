@@ -21,7 +21,7 @@ from kernelgym.schema.options import JudgeOptions
 from kernelgym.schema.run import RunSettings
 from kernelgym.schema.task import Task
 from kernelgym.tasks.narrow import has_any, narrow
-from kernelgym.tasks.suite import load_suite
+from kernelgym.tasks.suite import Suite, load_suite
 
 Notify = Callable[[str], None]
 
@@ -87,7 +87,7 @@ def make_plan(asked: Asked, notify: Notify) -> Plan:
     if asked.suite is not None:
         suite = load_suite(asked.suite)
     elif saved_run:
-        suite = load_suite(saved_run.run.settings.suite)
+        suite = _suite_of(saved_run)
     else:
         raise UsageError("--suite is missing: give smoke, aten or a folder of tasks")
     tasks = suite.select(asked.task_globs)
@@ -112,7 +112,7 @@ def make_plan(asked: Asked, notify: Notify) -> Plan:
         notify(f"{name} reads no prompt and sends no request, so the flags that shape them have no effect")
     plan = Plan(settings, suite.folder, tasks, Prompts(asked.prompts), name, endpoint, None)
     if saved_run:
-        plan = _replaying(plan, saved_run, asked)
+        plan = _replaying(plan, saved_run, asked, notify)
     elif folder:
         plan = _reading_kernels(plan, SavedKernels(folder, suite), asked, notify)
     elif settings.entry != "kernel":
@@ -160,7 +160,15 @@ def _source_folder(name: ModelName) -> Path | None:
     return folder
 
 
-def _replaying(plan: Plan, source: SavedRun, asked: Asked) -> Plan:
+def _suite_of(source: SavedRun) -> Suite:
+    """A run keeps only its suite's name, so a folder of tasks is found only if it lies here."""
+    try:
+        return load_suite(source.run.settings.suite)
+    except UsageError as error:
+        raise UsageError(f"{error}; give the suite of {source.folder} with --suite") from None
+
+
+def _replaying(plan: Plan, source: SavedRun, asked: Asked, notify: Notify) -> Plan:
     """The run keeps the name and the settings of the model that wrote the replies."""
     earlier = source.run.settings
     if asked.language not in (None, earlier.language):
@@ -177,6 +185,11 @@ def _replaying(plan: Plan, source: SavedRun, asked: Asked) -> Plan:
     tasks = [task for task in plan.tasks if task.id in answered]
     if not tasks:
         raise UsageError(f"the run in {source.folder} has none of the tasks asked for")
+    if plan.settings.suite_hash != earlier.suite_hash:
+        notify(
+            f"The replies were written for another version of the tasks; "
+            f"judging {len(tasks)} of their {count(len(answered), 'task')} on {plan.settings.suite}"
+        )
     kept = {"model", "language", "base_url", "temperature", "max_tokens", "reasoning_effort", "prompts_hash"}
     settings = plan.settings.model_copy(
         update={

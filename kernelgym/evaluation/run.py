@@ -13,14 +13,17 @@ from kernelgym.errors import KernelgymError, UsageError
 from kernelgym.evaluation.identity import check_same_run, check_same_settings, describe_environment
 from kernelgym.evaluation.pipeline import Observer, Pipeline, Tally
 from kernelgym.evaluation.plan import Asked, Plan
+from kernelgym.evaluation.saved import SavedRun
 from kernelgym.generate.episode import Episode
 from kernelgym.generate.model import Request
 from kernelgym.generate.providers.base import ApiModel
+from kernelgym.results.revoke import carry_revocations
 from kernelgym.results.setup import model_label
 from kernelgym.results.store import RunStore, begun_run, read_entries
 from kernelgym.results.text import count
 from kernelgym.schema.reply import SavedReply
-from kernelgym.schema.run import Environment, Run, RunSettings, RunTask
+from kernelgym.schema.run import Run, RunSettings, RunTask
+from kernelgym.schema.station import Station
 from kernelgym.tasks.suite import task_hash
 
 if TYPE_CHECKING:
@@ -51,17 +54,16 @@ def evaluate(plan: Plan, asked: Asked, folder: Path, observer: Observer) -> Outc
         if count_requests(plan, asked, folder) and isinstance(model, ApiModel):
             model.check_reachable()
 
-        gym = None
+        gym = station = None
         unavailable: tuple[str, ...] = ()
         if not asked.generate_only:
             plan, unavailable = _without_unavailable(plan)
-            gym = stack.enter_context(_open_gym(plan, asked))
-            gym.start()
-        prompts = plan.first_prompts(gym.device_name if gym and gym.device == "cuda" else None)
+            gym, station = _open_gym(plan, asked, stack)
+        prompts = plan.first_prompts(station.device_name if station and station.device == "cuda" else None)
         run = Run(
             started=datetime.now(UTC).isoformat(timespec="seconds"),
-            settings=_settled(plan, gym, prompts),
-            environment=_environment(gym, asked),
+            settings=_settled(plan, station, prompts),
+            environment=describe_environment(station, is_here=not asked.ray),
             tasks=tuple(
                 RunTask(id=task.id, family=task.family, direction=task.direction, hash=task_hash(task))
                 for task in plan.tasks
@@ -76,7 +78,7 @@ def evaluate(plan: Plan, asked: Asked, folder: Path, observer: Observer) -> Outc
             store.begin(run)
         observer.notice(_headline(run, folder, resuming=earlier is not None))
 
-        pipeline = Pipeline(model, run.settings.model, gym, store, observer)
+        pipeline = Pipeline(model, run.settings, gym, store, observer)
         episodes = (
             Request(task, sample, Episode.start(plan.prompts, prompts[task.id], run.settings.turns))
             for sample in range(run.settings.samples)
@@ -85,13 +87,15 @@ def evaluate(plan: Plan, asked: Asked, folder: Path, observer: Observer) -> Outc
         with _on_stop_signals(pipeline.interrupt):
             pipeline.run(episodes, asked.concurrency)
             stack.close()
+    if isinstance(model, SavedRun) and (carried := carry_revocations(model.folder, folder)):
+        observer.notice(f"Revoked {count(carried, 'result')}, as in {model.folder}")
     return Outcome(pipeline.tally, bool(pipeline.interrupts), pipeline.halted_by)
 
 
-def _open_gym(plan: Plan, asked: Asked) -> "Gym":
-    from kernelgym.gym import Gym
+def _open_gym(plan: Plan, asked: Asked, stack: contextlib.ExitStack) -> tuple["Gym", Station]:
+    from kernelgym.gym import Gym, station_of
 
-    return Gym(
+    gym = Gym(
         suite=plan.suite_folder,
         language=plan.settings.language,
         sandbox=asked.judge.sandbox,
@@ -107,35 +111,30 @@ def _open_gym(plan: Plan, asked: Asked) -> "Gym":
         ray=asked.ray,
         precheck=asked.precheck,
     )
+    return stack.enter_context(gym), station_of(gym)
 
 
 def _without_unavailable(plan: Plan) -> tuple[Plan, tuple[str, ...]]:
-    from kernelgym.tasks.ops import resolve_op
+    from kernelgym.tasks.ops import resolve_op, why_unavailable
 
     unavailable = tuple(task.id for task in plan.tasks if resolve_op(task.id) is None)
     if len(unavailable) == len(plan.tasks):
-        raise UsageError(f"the installed torch has none of the tasks asked for, such as {unavailable[0]}")
+        raise UsageError(f"none of the tasks asked for can run here; {why_unavailable(unavailable[0])}")
     return replace(plan, tasks=[task for task in plan.tasks if task.id not in unavailable]), unavailable
 
 
-def _settled(plan: Plan, gym: "Gym | None", prompts: dict[str, str]) -> RunSettings:
+def _settled(plan: Plan, station: Station | None, prompts: dict[str, str]) -> RunSettings:
     settled: dict[str, object] = {"prompts_hash": plan.prompts_hash(prompts) or plan.settings.prompts_hash}
-    if gym:
-        options = gym.options
+    if station:
+        options = station.options
         settled |= {
-            "sandbox": gym.sandbox,
-            "device": gym.device,
+            "sandbox": station.sandbox,
+            "device": station.device,
             "arch": options.arch,
             "timeout_s": options.timeout_s,
             "memory_gb": options.memory_gb,
         }
     return plan.settings.model_copy(update=settled)
-
-
-def _environment(gym: "Gym | None", asked: Asked) -> Environment:
-    if gym is None:
-        return describe_environment(None)
-    return describe_environment(gym.device_name, local_gpu=gym.device == "cuda" and not asked.ray)
 
 
 def _headline(run: Run, folder: Path, *, resuming: bool) -> str:

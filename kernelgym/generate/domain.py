@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from kernelgym.schema.task import Argument, Case, Parameter, Task, TensorSpec
+from kernelgym.schema.task import Case, Parameter, Task, TensorSpec, Values, specs_of
 from kernelgym.tasks.describe import describe_argument, describe_case
 
 MAX_LISTED = 12
@@ -36,12 +36,12 @@ def describe_calls(task: Task, cases: Iterable[Case]) -> list[str]:
 
 def _describe_parameter(parameter: Parameter, cases: Sequence[Case]) -> str:
     given = [case.args[parameter.name] for case in cases if parameter.name in case.args]
-    lists = [value for value in given if isinstance(value, list) and _tensors_in(value)]
-    plain = [describe_argument(value, "") for value in given if not _tensors_in(value)]
+    lists = [value for value in given if isinstance(value, list) and specs_of(value)]
+    plain = [describe_argument(value, "") for value in given if not specs_of(value)]
     if len(given) < len(cases) and parameter.default is not None:
         plain.insert(0, parameter.default)
     values = _listed(plain)
-    tensors = [tensor for value in given for tensor in _tensors_in(value)]
+    tensors = [tensor for value in given for tensor in specs_of(value)]
     if not tensors:
         return values
     subject = "a tensor"
@@ -51,10 +51,6 @@ def _describe_parameter(parameter: Parameter, cases: Sequence[Case]) -> str:
             subject += " or Nones"
     text = "; ".join(filter(None, [subject + _dtypes(tensors), *_shapes(tensors), _values(tensors)]))
     return f"{text}. Also, in its place: {values}" if values else text
-
-
-def _tensors_in(value: Argument) -> list[TensorSpec]:
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, TensorSpec)]
 
 
 def _dtypes(tensors: list[TensorSpec]) -> str:
@@ -85,12 +81,7 @@ def _values(tensors: list[TensorSpec]) -> str:
     parts = [f"computed by {' or '.join(sources)}"] if sources else []
     drawn = [tensor.values for tensor in tensors if not tensor.derived and tensor.dtype != "bool"]
     if drawn:
-        ends = [value for values in drawn for value in values.special if not isinstance(value, str)]
-        for values in drawn:
-            if values.draw == "normal":
-                ends += [values.mean + sign * _NORMAL_REACH * values.std for sign in (-1, 1)]
-            else:
-                ends += [values.low, values.high if values.draw == "uniform" else values.high - 1]
+        ends = [end for values in drawn for end in value_range(values)]
         about = "about " if any(values.draw == "normal" for values in drawn) else ""
         if about:
             ends = [float(f"{end:.3g}") for end in ends]
@@ -102,6 +93,17 @@ def _values(tensors: list[TensorSpec]) -> str:
         special = _distinct(value for values in drawn for value in values.special if isinstance(value, str))
         parts.append(", ".join([f"{kind} from {about}{min(ends):g} to {max(ends):g}", *special]))
     return ", or ".join(parts)
+
+
+def value_range(values: Values) -> tuple[float, float]:
+    """The least and the greatest finite value of a draw."""
+    unscaled: tuple[float, float] = (-_NORMAL_REACH, _NORMAL_REACH)
+    if values.draw != "normal":
+        unscaled = values.low, values.high if values.draw == "uniform" else values.high - 1
+    ends = [values.mean + values.std * end for end in unscaled]
+    ends += [-end for end in ends] if values.signed else []
+    ends += [value for value in (*values.special, values.last) if isinstance(value, int | float)]
+    return min(ends), max(ends)
 
 
 def _span(numbers: Iterable[int]) -> str:

@@ -44,6 +44,7 @@ _SENTENCE = re.compile(
 class _Block:
     source: str
     closed: bool
+    entry: str
 
     @cached_property
     def outline(self) -> Outline:
@@ -51,11 +52,11 @@ class _Block:
 
     @property
     def has_entry(self) -> bool:
-        return "kernel" in self.outline.defines
+        return self.entry in self.outline.defines
 
     @property
     def uses_entry(self) -> bool:
-        return "kernel" in self.outline.needs | self.outline.imports
+        return self.entry in self.outline.needs | self.outline.imports
 
     @property
     def standing(self) -> tuple[bool, ...]:
@@ -63,21 +64,21 @@ class _Block:
         return not self.uses_entry, not self.outline.stub, bool(self.outline.functions)
 
 
-def extract_code(reply: str) -> str | None:
+def extract_code(reply: str, entry: str = "kernel") -> str | None:
     """The candidate's source; None when the reply holds no program or was cut off inside it."""
     text = _without_end_tokens(reply.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
     code = mask(text)
     if _starts_as_code(code) and not _OPENING.search(code) and not _REASONING_TAG.search(code):
-        return _unfenced(text)
+        return _unfenced(text, entry)
     answer = without_reasoning(text)
     first_fence = _OPENING.search(answer)
     if first_fence is None:
-        return _unfenced(answer)
-    blocks = list(_python_blocks(answer))
+        return _unfenced(answer, entry)
+    blocks = list(_python_blocks(answer, entry))
     if not any(block.has_entry for block in blocks):
         # The prompt may have ended with the opening fence, or only a usage example may be fenced.
-        leading = _unfenced(answer[: first_fence.start()])
-        if leading and _Block(leading, closed=True).has_entry:
+        leading = _unfenced(answer[: first_fence.start()], entry)
+        if leading and _Block(leading, True, entry).has_entry:
             return leading
     return _program(blocks)
 
@@ -126,7 +127,7 @@ def _is_quoted(text: str, tag: re.Match[str], line_start: int) -> bool:
     return in_code or (after[:1] in ("'", '"', "`") and after != "```")
 
 
-def _unfenced(text: str) -> str | None:
+def _unfenced(text: str, entry: str) -> str | None:
     """A source file whole, or a program without the prose around it."""
     code = mask(text)
     if _starts_as_code(code):
@@ -134,7 +135,7 @@ def _unfenced(text: str) -> str | None:
         return None if only_quotes else _without_afterword(text)
     first = _DEFINITION.search(text)
     if first is None:
-        indented = (_Block(_dedent(found[0]), closed=True) for found in _INDENTED.finditer(text))
+        indented = (_Block(_dedent(found[0]), True, entry) for found in _INDENTED.finditer(text))
         return _program([block for block in indented if block.outline.functions and not block.outline.stub])
     # What is neither prose nor Python is a syntax error, which the judge must get to see.
     foreword = text[: first.start()]
@@ -155,7 +156,7 @@ def _without_afterword(source: str) -> str:
     return source
 
 
-def _python_blocks(text: str) -> Iterator[_Block]:
+def _python_blocks(text: str, entry: str) -> Iterator[_Block]:
     position, strings_close = 0, True
     while opening := _OPENING.search(text, position):
         start = opening.end() + 1
@@ -173,8 +174,8 @@ def _python_blocks(text: str) -> Iterator[_Block]:
             strings_close = False
             closing = _closing(text, opening, skip_strings=False)
         source = _dedent(text[start : closing.start() if closing else None].rstrip(" \t"))
-        if source.strip() and (tagged or _is_python(source, tag)):
-            yield _Block(source if closing else _without_afterword(source), closed=closing is not None)
+        if source.strip() and (tagged or _is_python(source, tag, entry)):
+            yield _Block(source if closing else _without_afterword(source), closing is not None, entry)
         if closing is None:
             return
         # A tagged fence opens the next block, even though this one was left open.
@@ -189,10 +190,10 @@ def _closing(text: str, opening: re.Match[str], *, skip_strings: bool) -> re.Mat
     return None
 
 
-def _is_python(source: str, tag: str) -> bool:
+def _is_python(source: str, tag: str, entry: str) -> bool:
     """For a block without a Python tag. Models tag a Python file `cuda` when it holds CUDA in a string."""
     code = mask(source)
-    return bool(re.search(r"^def +kernel\(", code, re.M) if tag else _DEFINITION.search(code))
+    return bool(re.search(rf"^def +{entry}\(", code, re.M) if tag else _DEFINITION.search(code))
 
 
 def _dedent(source: str) -> str:

@@ -1,20 +1,18 @@
 """Renders what a model is told: the task at first, the judge's feedback afterwards."""
 
 import traceback
-from functools import cache
 from pathlib import Path
 
 import jinja2
 
 from kernelgym.assets import asset_dir
-from kernelgym.errors import UsageError
+from kernelgym.errors import UsageError, unknown_name
 from kernelgym.generate.baseline.signature import parameter_list
 from kernelgym.generate.domain import describe_calls, describe_domain
+from kernelgym.schema.base import LANGUAGE_NAMES
 from kernelgym.schema.record import Result, Verdict
 from kernelgym.schema.targets import DEFAULT_ARCH, TARGETS, archs_for
 from kernelgym.schema.task import Task
-
-_LANGUAGE_NAMES = {"triton": "Triton", "cuda": "CUDA", "cpp": "C++"}
 
 
 class Prompts:
@@ -39,12 +37,14 @@ class Prompts:
         self, task: Task, language: str = "triton", *, arch: str | None = None, gpu: str | None = None
     ) -> str:
         """`gpu` is the name of the device that will run the kernel, where there is one."""
+        if language not in LANGUAGE_NAMES:
+            raise unknown_name(f"language (one of {', '.join(LANGUAGE_NAMES)})", language, LANGUAGE_NAMES)
         timed = (task.timed_small or task.timed) if language == "cpp" else task.timed
         return self._render(
             "task.j2",
             task=task,
             language=language,
-            language_name=_LANGUAGE_NAMES[language],
+            language_name=LANGUAGE_NAMES[language],
             target=_target(language, arch, gpu),
             entry_point=f"def kernel({parameter_list(task)}):",
             domain=describe_domain(task),
@@ -77,15 +77,6 @@ class Prompts:
         if not text:
             raise UsageError(f"the template {name} gives an empty prompt")
         return text + "\n"
-
-
-@cache
-def _shipped_prompts() -> Prompts:
-    return Prompts()
-
-
-def render_prompt(task: Task, language: str = "triton", *, arch: str | None = None) -> str:
-    return _shipped_prompts().task(task, language, arch=arch)
 
 
 def _check_overrides(folder: Path, names: list[str]) -> None:

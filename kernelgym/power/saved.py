@@ -45,13 +45,16 @@ def load_traces(path: Path) -> Iterator[tuple[list[Row], str, str]]:
     if not text.lstrip().startswith("{"):
         yield from_csv(text, str(path)), path.stem, path.stem
         return
-    for number, line in enumerate(text.split("\n"), 1):
+    lines = text.split("\n")
+    for number, line in enumerate(lines, 1):
         try:
             record = json.loads(line) if line.strip() else {}
             if not record.get("measurement"):
                 continue
             task, cases = record["task"], Measurement.model_validate(record["measurement"]).cases
         except (ValueError, ValidationError, KeyError, AttributeError):
+            if 1 < number == len(lines):
+                return  # half a last line, from a run that was killed or is still writing
             raise UsageError(f"{path}, line {number}: not a record") from None
         for index, case in enumerate(cases, 1):
             if case.energy and case.energy.trace_csv:

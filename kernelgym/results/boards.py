@@ -1,6 +1,7 @@
 """Sorts runs into boards of those that compare, and ranks each board."""
 
 import hashlib
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,8 @@ from kernelgym.results.ranking import pareto_front, tie_groups
 from kernelgym.results.read import RunResults
 from kernelgym.results.setup import Setup, suite_label
 from kernelgym.results.text import count
-from kernelgym.schema.leaderboard import Board, Entry, TaskRow
+from kernelgym.schema.leaderboard import Board, Conditions, Entry, TaskRow
+from kernelgym.schema.run import Run
 
 _CRITERIA: dict[str, Callable[[Metrics], PerTask]] = {
     "fast_1": lambda metrics: metrics.fast(1),
@@ -81,17 +83,16 @@ def _standings(setup: Setup, runs: list[RunResults], names: dict[RunResults, str
         if repeats[entry.label] > 1:
             entries[metrics] = entry.model_copy(update={"label": f"{entry.label}, {entry.run}"})
 
-    identity = repr(
-        (setup.suite_hash, sorted(setup.tasks), setup.dtypes, setup.device, setup.language, setup.method)
-    )
+    conditions = _conditions(runs[0].run, setup)
+    # The id is in every link to the board, so it rests on no wording.
+    identity = json.dumps([setup.suite_hash, sorted(setup.tasks), conditions.model_dump()], sort_keys=True)
     board = Board(
         id=hashlib.sha256(identity.encode()).hexdigest()[:8],
         title=f"{setup.language} on {suite_label(runs[0].run)}",
         suite=setup.suite,
         suite_hash=setup.suite_hash,
-        dtypes=setup.dtypes,
+        conditions=conditions,
         device=setup.device,
-        language=setup.language,
         method=setup.method,
         apart_because=setup.differences(first),
         notes=list(_notes(members, setup)),
@@ -109,6 +110,19 @@ def _standings(setup: Setup, runs: list[RunResults], names: dict[RunResults, str
         ],
     )
     return Standings(board, [metrics.results for metrics in order])
+
+
+def _conditions(run: Run, setup: Setup) -> Conditions:
+    return Conditions(
+        language=run.settings.language,
+        dtypes=sorted(set(run.settings.dtypes)),
+        device=run.settings.device,
+        device_name=run.timed_on,
+        arch=run.environment.arch,
+        threads=run.environment.threads,
+        effort=run.settings.effort,
+        methods=sorted(filter(None, setup.methods or ())),
+    )
 
 
 def _rank(members: list[Metrics], criteria: list[str]) -> list[list[Metrics]]:

@@ -77,7 +77,12 @@ class Comparison:
     @cached_property
     def incomparable(self) -> list[str]:
         """Why speed and energy cannot be compared."""
-        return Setup.of(self.new.results).measuring_differences(Setup.of(self.old.results))
+        found = Setup.of(self.new.results).measuring_differences(Setup.of(self.old.results))
+        # The best of one attempt against the best of eight would show a slowdown that is not there.
+        for name in ("samples", "turns"):
+            if (now := getattr(self.new, name)) != (before := getattr(self.old, name)):
+                found.append(f"{name} are {now}, not {before}")
+        return found
 
     def moved(self, before: Status, now: Status) -> list[str]:
         return [
@@ -101,6 +106,11 @@ class Comparison:
     def regressed_tasks(self) -> set[str]:
         worse = {shift.task for shift in self.speed_shifts + self.energy_shifts if not shift.better}
         return worse.union(self.moved("passing", "failing"))
+
+    @property
+    def unchecked_tasks(self) -> set[str]:
+        """Those that passed, and now have no verdict or are not in the run at all."""
+        return self.old.passed_tasks.difference(self.new.task_ids).union(self.moved("passing", "undecided"))
 
     @cached_property
     def _best_candidates(self) -> list[tuple[Attempt, Attempt]]:

@@ -52,8 +52,8 @@ def make_report(new: Sequence[RunResults], old: Sequence[RunResults], min_change
     return Report(
         markdown="\n\n".join(blocks) + "\n",
         regressions=sum(len(comparison.regressed_tasks) for comparison in comparisons.values()),
-        unchecked=sum(len(comparison.moved("passing", "undecided")) for comparison in comparisons.values())
-        + sum(len(Metrics(run).passed_tasks) for run in dropped),
+        unchecked=sum(len(comparison.unchecked_tasks) for comparison in comparisons.values())
+        + sum(len(Metrics(run).passed_tasks) for run in old if run not in pairs.values()),
     )
 
 

@@ -5,12 +5,13 @@ from typing import Self
 
 from kernelgym.results.read import RunResults
 from kernelgym.results.text import count
+from kernelgym.schema.base import LANGUAGE_NAMES
 from kernelgym.schema.record import Verdict
 from kernelgym.schema.run import Run
 
 
 def language_label(run: Run) -> str:
-    return {"triton": "Triton", "cuda": "CUDA", "cpp": "C++"}[run.settings.language]
+    return LANGUAGE_NAMES[run.settings.language]
 
 
 def model_label(model: str) -> str:
@@ -23,12 +24,13 @@ def suite_label(run: Run) -> str:
 
 
 def device_label(run: Run) -> str:
-    kind, name = run.settings.device, run.environment.device_name
+    kind, name, threads = run.settings.device, run.timed_on, run.environment.threads
     if kind is None:
         return "no device (replies only)"
+    if name is None:
+        return f"no GPU, compiled for {run.environment.arch}"
     label = f"{name} ({kind})" if name and name != kind else kind
-    # Only the first target decides verdicts.
-    return f"{label}, compiled for {run.settings.arch[0]}" if run.settings.arch else label
+    return f"{label}, {count(threads, 'thread')}" if threads else label
 
 
 @dataclass(frozen=True)

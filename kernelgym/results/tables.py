@@ -89,7 +89,9 @@ def _csv_row(board: Board, entry: Entry) -> dict[str, str | float | None]:
     fast = entry.fast_p_at_k and entry.fast_p_at_k["1"]
     row: dict[str, str | float | None] = {"rank": entry.rank, "tied": entry.tied, "model": entry.model}
     row |= {"label": entry.label, "run": entry.run, "board": board.id}
-    row |= board.model_dump(include={"suite", "suite_hash", "dtypes", "device", "language", "method"})
+    row |= {"suite": board.suite, "suite_hash": board.suite_hash}
+    for name, value in board.conditions:
+        row[name] = " ".join(map(str, value)) if isinstance(value, list) else value
     row |= {"tasks": len(board.tasks), "tasks_passed": entry.tasks_passed}
     row |= {"samples": entry.samples, "turns": entry.turns, "unfinished": entry.unfinished}
     figures = {

@@ -1,8 +1,8 @@
 """The bodies that the service and its client exchange."""
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from kernelgym.rl.reward import Basis
+from kernelgym.rl.reward import Basis, Reward
 from kernelgym.schema.base import Frozen
 from kernelgym.schema.record import Result
 from kernelgym.schema.station import Station
@@ -12,12 +12,16 @@ DEFAULT_CLIENT = "default"
 
 
 class Submission(Frozen):
+    model_config = ConfigDict(defer_build=False)  # FastAPI warns about a body that is built late
+
     task: str = Field(max_length=200, examples=["aten.relu.default"])
     reply: str = Field(description="A model's raw reply, or a candidate's source.")
     seed: int | None = Field(default=None, description="Replays an evaluation.")
 
 
 class Batch(Frozen):
+    model_config = Submission.model_config
+
     items: list[Submission]
 
 
@@ -34,3 +38,5 @@ class RewardedBatch(Frozen):
 class Status(Frozen):
     station: Station
     workers: int
+    suite: str
+    reward: Reward

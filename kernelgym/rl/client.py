@@ -7,20 +7,26 @@ import threading
 import urllib.error
 import urllib.parse
 import urllib.request
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
+from collections import deque
+from concurrent.futures import Future
+from functools import cached_property, partial
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from kernelgym.errors import InfrastructureError, UsageError
 from kernelgym.rl.api import TOKEN_VARIABLE, Rewarded, Status, Submission
 from kernelgym.schema.options import MAX_REPLY_BYTES
 from kernelgym.schema.record import Result
 from kernelgym.schema.station import Station
-from kernelgym.schema.task import Task
 
 IN_FLIGHT = 256
 ATTEMPTS = 4
 RESPONSE_S = 3600.0
 _PASSING = (502, 503, 504)
+_CLOSED = "the gym is closed"
+
+Answer = TypeVar("Answer", bound=BaseModel)
 
 
 class RemoteScorer:
@@ -28,43 +34,77 @@ class RemoteScorer:
         if urllib.parse.urlsplit(url).scheme not in ("http", "https"):
             raise UsageError(f"a service's address starts with http:// or https://, unlike {url!r}")
         self._url = url.rstrip("/")
-        self._token = token or os.environ.get(TOKEN_VARIABLE)
-        self._threads = ThreadPoolExecutor(IN_FLIGHT, thread_name_prefix="kernelgym-client")
+        self._token = (token or os.environ.get(TOKEN_VARIABLE, "")).strip()
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise UsageError("a token holds only printable ASCII characters")
+        self._lock = threading.Lock()
+        self._waiting: deque[tuple[Future[Result], str, bytes]] = deque()
+        self._unanswered: set[Future[Result]] = set()
+        self._senders = 0
         self._closed = threading.Event()
 
     @cached_property
-    def _status(self) -> Status:
-        return Status.model_validate_json(self._request("/v1/status"))
+    def status(self) -> Status:
+        return self._ask(Status, "/v1/status")
 
     @property
     def workers(self) -> int:
-        return self._status.workers
+        return self.status.workers
 
     def station(self) -> Station:
-        return self._status.station
+        return self.status.station
 
-    def submit(self, task: Task | str, reply: str, seed: int | None, client: str) -> Future[Result]:
+    def submit(self, task: str, reply: str, seed: int | None, client: str) -> Future[Result]:
         # Still over the limit once cut, so it earns the same verdict without being refused for its size.
-        reply = (
-            reply[: MAX_REPLY_BYTES + 1]
-            .encode(errors="replace")[: MAX_REPLY_BYTES + 4]
-            .decode(errors="ignore")
-        )
-        body = Submission(
-            task=task if isinstance(task, str) else task.id, reply=reply, seed=seed
-        ).model_dump_json()
-        path = f"/v1/reward?client={urllib.parse.quote(client, safe='')}"
-        if self._closed.is_set():
-            raise InfrastructureError("the gym is closed")
-        return self._threads.submit(
-            lambda: Rewarded.model_validate_json(self._request(path, body.encode())).result
-        )
+        cut = reply[: MAX_REPLY_BYTES + 1].encode(errors="replace")[: MAX_REPLY_BYTES + 4]
+        body = Submission(task=task, reply=cut.decode(errors="ignore"), seed=seed).model_dump_json().encode()
+        future: Future[Result] = Future()
+        future.set_running_or_notify_cancel()
+        with self._lock:
+            if self._closed.is_set():
+                raise InfrastructureError(_CLOSED)
+            self._waiting.append((future, f"/v1/reward?client={urllib.parse.quote(client, safe='')}", body))
+            self._unanswered.add(future)
+            if self._senders < IN_FLIGHT:
+                # Not an executor's thread: the interpreter would wait at exit for its answer.
+                threading.Thread(target=self._send_waiting, name="kernelgym-client", daemon=True).start()
+                self._senders += 1
+        return future
 
     def close(self) -> None:
-        self._closed.set()
-        self._threads.shutdown(wait=False)
+        with self._lock:
+            self._closed.set()
+            self._waiting.clear()
+            abandoned, self._unanswered = self._unanswered, set()
+        for future in abandoned:
+            future.set_exception(InfrastructureError(_CLOSED))
 
-    def _request(self, path: str, body: bytes | None = None) -> bytes:
+    def _send_waiting(self) -> None:
+        while True:
+            with self._lock:
+                if not self._waiting:
+                    self._senders -= 1
+                    return
+                future, path, body = self._waiting.popleft()
+            try:
+                settle = partial(future.set_result, self._ask(Rewarded, path, body).result)
+            except Exception as error:
+                settle = partial(future.set_exception, error)
+            with self._lock:
+                if future not in self._unanswered:
+                    continue
+                self._unanswered.remove(future)
+            settle()
+
+    def _ask(self, answer: type[Answer], path: str, body: bytes | None = None) -> Answer:
+        try:
+            # A newer service may say more than this version knows.
+            return answer.model_validate_json(self._request(path, body), extra="ignore")
+        except ValidationError as error:
+            cause = error.errors()[0]["msg"]
+            raise InfrastructureError(f"{self._url} does not answer as kernelgym does: {cause}") from None
+
+    def _request(self, path: str, body: bytes | None) -> bytes:
         headers = {"Content-Type": "application/json"}
         request = urllib.request.Request(self._url + path, body, headers)
         if self._token:
@@ -89,7 +129,7 @@ class RemoteScorer:
             if failures == ATTEMPTS:
                 raise InfrastructureError(f"{self._url} failed {ATTEMPTS} times: {cause}")
             pause_s = 0.25 * 2**failures
-        raise InfrastructureError("the gym is closed")
+        raise InfrastructureError(_CLOSED)
 
 
 def _detail(error: urllib.error.HTTPError) -> str:

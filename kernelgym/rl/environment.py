@@ -1,14 +1,14 @@
 """A reset/step loop over one task, in which the judge's feedback is the next observation."""
 
+import codecs
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
 from kernelgym.errors import UsageError
 from kernelgym.generate.episode import Episode, Message
+from kernelgym.results.lines import drop_torn_line, read_lines
 from kernelgym.schema.base import Frozen
 from kernelgym.schema.record import Result
 
@@ -34,6 +34,8 @@ class Step(NamedTuple):
 class Environment:
     """Made by `Gym.episode`. With a log, every turn is saved as it ends and `reset` goes on from there."""
 
+    turns: list[Turn]
+
     def __init__(
         self,
         task_id: str,
@@ -48,7 +50,7 @@ class Environment:
         self._reward = reward
         self._log = log
         self._episode: Episode | None = None
-        self.turns: list[Turn] = []
+        self.turns = []
 
     def reset(self) -> list[Message]:
         """The conversation to show the model; empty if the log already holds the whole episode."""
@@ -80,24 +82,20 @@ class Environment:
         if self._log is None:
             return []
         try:
-            with self._log.open("a+b") as stream:
-                stream.seek(0)
-                *lines, torn = stream.read().split(b"\n")
-                turns = [self._parse(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-                if torn and not b'{"format":'.startswith(torn[:10]):
+            with self._log.open("a+b", buffering=0) as stream:
+                start = os.pread(stream.fileno(), 64, 0).removeprefix(codecs.BOM_UTF8).lstrip()
+                if start[:1] not in (b"", b"{"):
                     raise UsageError(f"{self._log} is not an episode's log")
-                stream.truncate(stream.tell() - len(torn))  # a turn that a kill cut short is taken again
+                lines = list(read_lines(self._log, Turn))
+                for turn, number, _, _ in lines:
+                    self._check(turn, f"{self._log}:{number}")
+                drop_torn_line(stream, Turn)  # a turn that a kill cut short is taken again
         except OSError as error:
             raise UsageError(f"cannot keep a log in {self._log}: {error.strerror}") from None
-        return turns
+        return [line.value for line in lines]
 
-    def _parse(self, number: int, line: bytes) -> Turn:
-        try:
-            turn = Turn.model_validate_json(line)
-        except ValidationError as error:
-            raise UsageError(f"{self._log}:{number}: not a turn: {error.errors()[0]['msg']}") from None
+    def _check(self, turn: Turn, place: str) -> None:
         if turn.format > EPISODE_FORMAT:
-            raise UsageError(f"{self._log}:{number}: format {turn.format} needs a newer kernelgym")
+            raise UsageError(f"{place}: format {turn.format} needs a newer kernelgym")
         if turn.result.task != self._task_id:
-            raise UsageError(f"{self._log}:{number}: a turn of {turn.result.task}, not of {self._task_id}")
-        return turn
+            raise UsageError(f"{place}: a turn of {turn.result.task}, not of {self._task_id}")

@@ -4,7 +4,6 @@ import asyncio
 import socket
 import time
 from collections import Counter
-from collections.abc import Callable
 from typing import Annotated
 
 import prometheus_client as prometheus
@@ -28,6 +27,7 @@ from kernelgym.rl.api import (
 from kernelgym.rl.guard import Guard, is_loopback
 from kernelgym.rl.reward import Reward
 from kernelgym.schema.task import Task
+from kernelgym.tasks.suite import Suite, find_task
 
 MAX_CLIENTS = 64
 RETRY_AFTER_S = 2
@@ -38,11 +38,9 @@ Client = Annotated[str, Query(max_length=100, description="Whose queue and share
 class Service:
     """All of it runs on the event loop's thread, so the counts need no lock."""
 
-    def __init__(
-        self, scorer: Scorer, find_task: Callable[[str], Task], reward: Reward, queue_size: int
-    ) -> None:
+    def __init__(self, scorer: Scorer, suite: Suite, reward: Reward, queue_size: int) -> None:
         self._scorer = scorer
-        self._find_task = find_task
+        self._suite = suite
         self._reward = reward
         self._queue_size = queue_size
         self._pending: Counter[str] = Counter()
@@ -71,7 +69,7 @@ class Service:
 
     async def rewards(self, batch: Batch, client: Client = DEFAULT_CLIENT) -> RewardedBatch:
         """Judges several replies, answering in their order. A batch is queued whole or not at all."""
-        tasks = [self._find_task(item.task) for item in batch.items]
+        tasks = [find_task(item.task, self._suite) for item in batch.items]
         self._admit(client, len(tasks))
         judging = (self._judge(task, item, client) for task, item in zip(tasks, batch.items, strict=True))
         # The work goes on, and stays counted, even if the caller hangs up or another item fails.
@@ -79,7 +77,12 @@ class Service:
 
     async def status(self) -> Status:
         """How and where candidates are judged."""
-        return Status(station=self._scorer.station(), workers=self._scorer.workers)
+        return Status(
+            station=self._scorer.station(),
+            workers=self._scorer.workers,
+            suite=self._suite.name,
+            reward=self._reward,
+        )
 
     async def health(self) -> dict[str, str]:
         """200 while any device is in service."""

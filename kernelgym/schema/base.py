@@ -8,6 +8,8 @@ Language = Literal["triton", "cuda", "cpp"]
 DeviceKind = Literal["cpu", "cuda"]
 SandboxKind = Literal["docker", "local"]
 
+LANGUAGE_NAMES = {"triton": "Triton", "cuda": "CUDA", "cpp": "C++"}
+
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)

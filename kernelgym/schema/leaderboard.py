@@ -1,7 +1,7 @@
 """`leaderboard.json`. Rates are shares from 0 to 1; a figure that was not measured is None."""
 
-from kernelgym.schema.base import Frozen
-from kernelgym.schema.measurement import Estimate
+from kernelgym.schema.base import Frozen, Language
+from kernelgym.schema.measurement import Effort, Estimate
 
 LEADERBOARD_FORMAT = 1
 
@@ -75,6 +75,22 @@ class TaskRow(Frozen):
     """In the order of the board's entries."""
 
 
+class Conditions(Frozen):
+    """What a board's runs have in common, besides their tasks."""
+
+    language: Language
+    dtypes: list[str]
+    """Those that the runs were narrowed to; empty for all."""
+    device: str | None
+    device_name: str | None
+    """None where a GPU was emulated."""
+    arch: str | None
+    threads: int | None
+    effort: Effort
+    methods: list[int]
+    """Versions of the measuring method; empty if nothing was timed."""
+
+
 class Board(Frozen):
     """Runs that can be ranked together."""
 
@@ -82,11 +98,10 @@ class Board(Frozen):
     title: str
     suite: str
     suite_hash: str
-    dtypes: str
-    """`all`, or those that the runs were narrowed to."""
+    conditions: Conditions
     device: str
-    language: str
     method: str
+    """These two, like the title, put the conditions in words that may change."""
     apart_because: list[str]
     """How the setup differs from the first board's."""
     notes: list[str]

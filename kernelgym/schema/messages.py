@@ -11,6 +11,9 @@ from pydantic import Field
 from kernelgym.schema.base import DeviceKind, Frozen, Language
 from kernelgym.schema.record import Build, Verdict
 
+MAX_BUILDS = 256
+"""In one reply, and in one result."""
+
 Phase = Literal["host", "compile", "extension", "emulate"]
 """Which deadline is running: the candidate's own code, a compiler, a torch extension's, or emulation."""
 
@@ -66,7 +69,12 @@ class Built(Frozen):
 
 
 class Done(Frozen):
-    builds: tuple[Build, ...] = Field(default=(), max_length=256)
+    builds: tuple[Build, ...] = Field(default=(), max_length=MAX_BUILDS)
+
+
+class Loaded(Done):
+    lacks_op: bool = False
+    """Eager was asked for, but the op is a user's own and is not registered in the sandbox."""
 
 
 class Failure(Done):

@@ -41,6 +41,10 @@ class Environment(Frozen):
     versions: dict[str, str]
     """Of kernelgym, Python, torch, Triton and, with a GPU, CUDA and the driver."""
     device_name: str = ""
+    arch: str | None = None
+    """The GPU target that decided the verdicts; None for C++."""
+    threads: int | None = None
+    """That C++ kernels and eager ran on; None for the other languages."""
     platform: str = ""
 
 
@@ -65,6 +69,12 @@ class Run(Frozen):
     """Tasks of the suite that the installed torch lacks."""
     concurrency: int | None = None
     """Requests in flight when the run began. It may differ on resuming."""
+
+    @property
+    def timed_on(self) -> str | None:
+        """The device's name. None where a GPU is emulated, as it makes no difference which CPU does that."""
+        is_timed = self.settings.device == "cuda" or self.settings.language == "cpp"
+        return self.environment.device_name if is_timed else None
 
 
 class AttemptError(Frozen):

@@ -7,6 +7,7 @@ from kernelgym.schema.options import JudgeOptions
 from kernelgym.schema.record import Result, Verdict
 
 MAX_FEEDBACK_CHARS = 2000
+ONLY_CORRECT = "only correct candidates are measured"
 
 
 class Station(Frozen):
@@ -14,6 +15,7 @@ class Station(Frozen):
     device: DeviceKind
     device_name: str
     arch: tuple[str, ...]
+    threads: int
     sandbox: SandboxKind
     unconfined: tuple[str, ...]
 
@@ -28,7 +30,7 @@ class Station(Frozen):
             unconfined=self.unconfined,
             language=self.options.language,
             narrowed_to=self.options.dtypes,
-            **{"unmeasured": "only correct candidates are measured", **details},
+            **{"unmeasured": ONLY_CORRECT, **details},
         )
 
 

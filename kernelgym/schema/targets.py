@@ -3,6 +3,9 @@
 from typing import NamedTuple
 
 DEFAULT_ARCH = "sm_90"
+MAX_GRID = (2**31 - 1, 65_535, 65_535)
+MAX_THREADS = 1024
+"""In one block. Both limits hold on every target."""
 
 
 class Target(NamedTuple):

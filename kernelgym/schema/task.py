@@ -3,7 +3,7 @@
 import ast
 from typing import Literal, Self
 
-from pydantic import Field, FiniteFloat, NonNegativeInt, field_validator, model_validator
+from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from kernelgym.schema.base import Frozen
 
@@ -113,6 +113,11 @@ Scalar = bool | int | float | str | None
 Argument = Scalar | TensorSpec | Named | list[Scalar | TensorSpec]
 
 
+def specs_of(value: Argument) -> list[TensorSpec]:
+    """The tensors that an argument is or holds."""
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, TensorSpec)]
+
+
 class Case(Frozen):
     kind: CaseKind
     args: dict[str, Argument]
@@ -123,6 +128,8 @@ class Case(Frozen):
     """For a timed case, the model that its shapes were traced from."""
     calls: int | None = None
     """How often one forward and backward pass of that model makes this call."""
+    weight: PositiveInt = 1
+    """Of a timed case, in the task's speedup and energy. A workload's suite sets it to `calls`."""
 
 
 class Parameter(Frozen):

@@ -10,6 +10,8 @@ from kernelgym.errors import UsageError
 from kernelgym.schema.task import TASK_FORMAT, Argument, Input, Task, TensorSpec
 
 CASE_LISTS = ("cases", "timed", "timed_small")
+_UNMARKED_FORMAT = 1
+"""Of a file that names none, in every later release too."""
 
 
 def format_object(fields: dict[str, Any], one_a_line: tuple[str, ...] = ()) -> str:
@@ -41,7 +43,7 @@ def read_object(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: not JSON: {error}") from None
     if not isinstance(fields, dict):
         raise UsageError(f"{path}: expected a JSON object")
-    if fields.get("format", TASK_FORMAT) != TASK_FORMAT:
+    if fields.get("format", _UNMARKED_FORMAT) != TASK_FORMAT:
         raise UsageError(f"{path}: format: this version reads format {TASK_FORMAT}, not {fields['format']!r}")
     return fields
 

@@ -2,9 +2,10 @@
 
 import contextlib
 import hashlib
+import json
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from pydantic import Field, ValidationError
 from kernelgym.assets import asset_dir
 from kernelgym.errors import UsageError, unknown_name
 from kernelgym.schema.base import Frozen
+from kernelgym.schema.names import match_name, normal_spelling, unqualified
 from kernelgym.schema.task import TASK_FORMAT, Task
-from kernelgym.tasks.files import explain, parse_task, read_object
+from kernelgym.tasks.files import explain, format_object, format_task, parse_task, read_object
 
 MANIFEST = "suite.json"
 TAGS = ("family", "direction", "difficulty", "split")
@@ -32,8 +34,8 @@ class Manifest(Frozen):
 
 
 def task_hash(task: Task) -> str:
-    """Depends on the task's content, not on how its file is laid out."""
-    return _digest(task.model_dump_json(exclude_defaults=True))
+    """Depends on the task's content: not on its file's layout, nor on how a library spells numbers."""
+    return _digest(json.dumps(task.model_dump(exclude_defaults=True), sort_keys=True))
 
 
 def _digest(text: str) -> str:
@@ -46,7 +48,7 @@ class Suite:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.name = folder.resolve().name
-        self._is_shipped = folder.parent == asset_dir("tasks")
+        self.is_shipped = folder.parent == asset_dir("tasks")
         self.manifest = _read_manifest(folder / MANIFEST)
         self._files: dict[str, tuple[Path, dict[str, Any]]] = {}
         self._tasks: dict[str, Task] = {}
@@ -84,14 +86,14 @@ class Suite:
 
     def tags(self, task_id: str) -> dict[str, str]:
         """The id and the tags. A shipped suite's are read without validating its thousands of cases."""
-        fields = self._files[task_id][1] if self._is_shipped else dict(self.task(task_id))
+        fields = self._files[task_id][1] if self.is_shipped else dict(self.task(task_id))
         return {"id": task_id} | {tag: fields.get(tag, Task.model_fields[tag].default) for tag in TAGS}
 
     def _matching(self, pattern: str) -> list[str]:
         if "=" in pattern:
             found = [task_id for task_id in self.ids if _has_tags(self.tags(task_id), pattern)]
         elif any(character in pattern for character in "*?["):
-            found = [i for i in self.ids if fnmatchcase(i, pattern) or fnmatchcase(_unqualified(i), pattern)]
+            found = [i for i in self.ids if fnmatchcase(i, pattern) or fnmatchcase(unqualified(i), pattern)]
         else:
             found = [self.resolve(pattern)]
         if not found:
@@ -101,16 +103,9 @@ class Suite:
     def resolve(self, name: str) -> str:
         if name in self._files:
             return name
-        typed = name.strip().removeprefix("torch.").removeprefix("ops.").replace("::", ".")
-        for spelling in (typed, f"{typed}.default"):
-            exact = [task_id for task_id in self.ids if spelling in (task_id, _unqualified(task_id))]
-            if len(exact) == 1:
-                return exact[0]
-        overloads = [i for i in self.ids if typed in (i.rpartition(".")[0], i.split(".")[1])]
-        if len(overloads) == 1:
-            return overloads[0]
-        if overloads:
-            raise UsageError(f"task {name!r} is ambiguous: choose one of {', '.join(overloads)}")
+        if task_id := match_name(name, self.ids):
+            return task_id
+        typed = normal_spelling(name)
         spellings = {f"{prefix}{typed}{suffix}" for prefix in ("", "aten.") for suffix in ("", ".default")}
         for reason, task_ids in self.manifest.excluded.items():
             for task_id in spellings.intersection(task_ids):
@@ -127,10 +122,6 @@ def _has_tags(tags: dict[str, str], pattern: str) -> bool:
     return all(tags[tag] == value for tag, value in wanted)
 
 
-def _unqualified(task_id: str) -> str:
-    return task_id.partition(".")[2]
-
-
 def _read_manifest(path: Path) -> Manifest:
     fields = read_object(path) if path.exists() else {}
     try:
@@ -144,11 +135,11 @@ def suite_names() -> list[str]:
 
 
 def find_task(name: str, suite: Suite) -> Task:
-    """The suite's task of that name, or else another shipped suite's."""
+    """The suite's task of that name. The shipped suites stand in for one another, but never for a user's."""
     try:
         task_id = suite.resolve(name)
     except UsageError:
-        for other in map(load_suite, suite_names()):
+        for other in map(load_suite, suite_names() if suite.is_shipped else ()):
             with contextlib.suppress(UsageError):
                 return other.task(name)
         raise
@@ -158,8 +149,28 @@ def find_task(name: str, suite: Suite) -> Task:
 def load_suite(name_or_path: str | Path) -> Suite:
     """A shipped suite's name wins over a folder of that name; write `./aten` for the folder."""
     if isinstance(name_or_path, str) and name_or_path in suite_names():
-        return Suite(asset_dir("tasks") / name_or_path)
+        return _shipped(name_or_path)
     folder = Path(name_or_path).expanduser()
     if not str(name_or_path) or not folder.is_dir():
         raise unknown_name("suite", str(name_or_path), suite_names())
     return Suite(folder)
+
+
+@cache
+def _shipped(name: str) -> Suite:
+    return Suite(asset_dir("tasks") / name)
+
+
+def save_suite(folder: Path, tasks: Iterable[Task], manifest: Manifest | None) -> None:
+    """With a manifest the suite is whole, so the files of ATen tasks that it no longer has go."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if manifest:
+            for stale in folder.glob("aten.*.json"):
+                stale.unlink()
+            fields = {"format": manifest.format, **manifest.model_dump(exclude_defaults=True)}
+            (folder / MANIFEST).write_text(format_object(fields, ("include", "excluded")))
+        for task in tasks:
+            (folder / f"{task.id}.json").write_text(format_task(task))
+    except OSError as error:
+        raise UsageError(f"cannot write to {folder}: {error.strerror}") from None

@@ -24,6 +24,21 @@ def blank_inputs(task: Task, case: Case, dtype: str) -> tuple[list[Any], dict[st
     return _as_call(task, case, _Blanks(case, dtype, 0, torch.device("cpu")))
 
 
+def layout_of(spec: TensorSpec, dtype: str) -> torch.Tensor:
+    """The tensor without its values."""
+    storage = torch.empty(_storage_length(spec), dtype=getattr(torch, spec.dtype or dtype), device="meta")
+    return storage.as_strided(spec.shape, _strides(spec), spec.offset)
+
+
+def _strides(spec: TensorSpec) -> tuple[int, ...]:
+    return spec.stride or tuple(math.prod(spec.shape[axis + 1 :]) or 1 for axis in range(len(spec.shape)))
+
+
+def _storage_length(spec: TensorSpec) -> int:
+    span = 1 + sum((size - 1) * step for size, step in zip(spec.shape, _strides(spec), strict=True))
+    return spec.offset + (span if all(spec.shape) else 0)
+
+
 def _as_call(task: Task, case: Case, drawing: "_Drawing") -> tuple[list[Any], dict[str, Any]]:
     args, kwargs = [], {}
     for parameter in task.parameters:
@@ -81,23 +96,21 @@ class _Drawing:
 
     def _tensor(self, spec: TensorSpec) -> torch.Tensor:
         dtype = getattr(torch, spec.dtype or self._dtype)
-        stride = spec.stride or [math.prod(spec.shape[axis + 1 :]) or 1 for axis in range(len(spec.shape))]
+        stride = _strides(spec)
         stored = [min(size, 1) if step == 0 else size for size, step in zip(spec.shape, stride, strict=True)]
         if spec.derived:
-            derived = self._derive(spec.derived).reshape(stored)
+            derived = self._derive(spec.derived, stored)
             values = derived.to(dtype, copy=True, memory_format=torch.contiguous_format)
         else:
             values = self._random(spec.values, stored, dtype)
             self._place_special(values, spec.values)
         if spec.stride is None and not spec.offset:
             return values
-        span = 1 + sum((size - 1) * step for size, step in zip(stored, stride, strict=True))
-        length = spec.offset + (span if values.numel() else 0)
         # The gaps hold plausible values, so that a kernel which reads them is wrong and no worse.
         junk = spec.values.model_copy(update={"ascending": False})
         if junk.draw == "distinct" or (spec.derived and not dtype.is_floating_point):
             junk = junk.model_copy(update={"draw": "integers"})
-        storage = self._random(junk, [length], dtype)
+        storage = self._random(junk, [_storage_length(spec)], dtype)
         storage.as_strided(stored, stride, spec.offset).copy_(values)
         return storage.as_strided(spec.shape, stride, spec.offset)
 
@@ -138,21 +151,22 @@ class _Drawing:
         if values.last is not None:
             flat[-1:] = values.last
 
-    def _derive(self, derived: Derived) -> torch.Tensor:
+    def _derive(self, derived: Derived, shape: list[int]) -> torch.Tensor:
         """Computed in float32, so that the values do not depend on which dtypes a device has kernels for."""
         args = {name: self._make(value) for name, value in derived.args.items()}
         for name, value in args.items():
             if isinstance(value, torch.Tensor) and value.is_floating_point() and value.element_size() < 4:
                 args[name] = value.float()
-        result = operator.attrgetter(derived.op)(torch.ops)(**args)
-        return result if isinstance(result, torch.Tensor) else result[derived.output]
+        try:
+            result = operator.attrgetter(derived.op)(torch.ops)(**args)
+            return (result if isinstance(result, torch.Tensor) else result[derived.output]).reshape(shape)
+        except (torch.OutOfMemoryError, torch.AcceleratorError):
+            raise
+        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise UsageError(f"a task's tensor cannot be derived from {derived.op}: {cause}") from error
 
 
 class _Blanks(_Drawing):
     def _tensor(self, spec: TensorSpec) -> torch.Tensor:
-        dtype = getattr(torch, spec.dtype or self._dtype)
-        stride = spec.stride or [math.prod(spec.shape[axis + 1 :]) or 1 for axis in range(len(spec.shape))]
-        span = 1 + sum(max(size - 1, 0) * step for size, step in zip(spec.shape, stride, strict=True))
-        return torch.empty(spec.offset + span, dtype=dtype, device="meta").as_strided(
-            spec.shape, stride, spec.offset
-        )
+        return layout_of(spec, self._dtype)

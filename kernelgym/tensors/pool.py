@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 
-from kernelgym.schema.task import Case, Input, Task, TensorSpec
+from kernelgym.schema.task import Case, Input, Task, TensorSpec, specs_of
 from kernelgym.tensors.codec import map_tensors, tensors_in
-from kernelgym.tensors.draw import draw_inputs
+from kernelgym.tensors.draw import draw_inputs, layout_of
 from kernelgym.tensors.precision import ieee_float32
 from kernelgym.tensors.probes import to_bytes
 
@@ -122,16 +122,6 @@ def tensor_specs(task: Task, case: Case) -> list[TensorSpec]:
     return [spec for _, spec in _named_specs(task, case)]
 
 
-def layout_of(spec: TensorSpec, dtype: str) -> torch.Tensor:
-    """The tensor without its values."""
-    stride = spec.stride or torch.empty(spec.shape, device="meta").stride()
-    span = 1 + sum((size - 1) * step for size, step in zip(spec.shape, stride, strict=True))
-    storage = torch.empty(
-        spec.offset + max(span, 0), dtype=getattr(torch, spec.dtype or dtype), device="meta"
-    )
-    return storage.as_strided(spec.shape, stride, spec.offset)
-
-
 def sliding_tensors(task: Task, case: Case) -> list[int]:
     """The tensors that can differ in every call."""
     tied = set(_inputs_named_in(list(case.args.values())))
@@ -146,10 +136,8 @@ def sliding_tensors(task: Task, case: Case) -> list[int]:
 
 def _named_specs(task: Task, case: Case) -> Iterator[tuple[str, TensorSpec]]:
     for parameter in task.parameters:
-        value = case.args.get(parameter.name)
-        for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, TensorSpec):
-                yield parameter.name, item
+        for spec in specs_of(case.args.get(parameter.name)):
+            yield parameter.name, spec
 
 
 def _inputs_named_in(value: Any) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Runs `kernelgym eval --ray` on a two-node cluster and kills a node. Started in a new network namespace."""
+"""What happens to real Ray clusters in test_ray.py. Started in a new network namespace."""
 
 import fcntl
 import socket
@@ -8,16 +8,20 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 SIOCSIFFLAGS, UP_AND_LOOPBACK = 0x8914, 0x1 | 0x8
 
 
-def main(out):
+def keep_to_loopback():
     # Ray listens on outward addresses and probes for clouds, so it may see nothing but loopback.
     links = [line.split(":")[0].strip() for line in Path("/proc/self/net/dev").read_text().splitlines()[2:]]
     assert not Path("/proc/self/net/route").read_text().splitlines()[1:], f"not a fresh namespace: {links}"
     with socket.socket() as control:
         fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", UP_AND_LOOPBACK))
 
+
+def killed_node(out):
     import ray
     from ray.cluster_utils import Cluster
 
@@ -44,5 +48,44 @@ def main(out):
         cluster.shutdown()
 
 
+def sick_gpu():
+    """To Ray a GPU is only a number, so this needs none."""
+    import ray
+
+    from kernelgym import InfrastructureError
+    from kernelgym.dispatch import cluster
+    from kernelgym.dispatch.worker import DeviceLost
+    from kernelgym.schema.options import JudgeOptions
+
+    class SickActor:
+        def placed(self): ...
+        def open(self, options): ...
+        def judge(self, *_):
+            return DeviceLost("it failed its health probe")
+
+    def wait_for_free_gpus(count):
+        while ray.available_resources().get("GPU", 0) != count:
+            time.sleep(0.05)
+
+    cluster._Actor, cluster.PLACEMENT_S = SickActor, 120
+    small = {"object_store_memory": 100 << 20, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    ray.init(num_cpus=1, num_gpus=1, logging_level="ERROR", **small)
+    fleet = cluster.ray_cluster("auto", JudgeOptions(), None)
+    worker = fleet.deciders.open(JudgeOptions(), 0)
+    with pytest.raises(DeviceLost):
+        worker.judge(None, "", None)
+    worker.close()
+    wait_for_free_gpus(0)
+    cluster.PLACEMENT_S = 3
+    with pytest.raises(InfrastructureError, match="no room"):
+        fleet.deciders.open(JudgeOptions(), 1)
+    with pytest.raises(InfrastructureError, match="no free GPU"):
+        cluster.ray_cluster("auto", JudgeOptions(), None)
+    fleet.close()
+    wait_for_free_gpus(1)
+    ray.shutdown()
+
+
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    keep_to_loopback()
+    sys.exit(globals()[sys.argv[1]](*sys.argv[2:]))

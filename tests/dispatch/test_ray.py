@@ -11,7 +11,7 @@ import pytest
 from kernelgym.tasks.suite import load_suite
 
 
-def test_a_killed_nodes_work_is_redone_and_recorded_once(tmp_path):
+def play(*arguments):
     pytest.importorskip("ray")
     # The process namespace ends whatever Ray leaves behind.
     isolate = ["unshare", "--net", "--pid", "--kill-child", "--mount-proc"]
@@ -20,12 +20,20 @@ def test_a_killed_nodes_work_is_redone_and_recorded_once(tmp_path):
         pytest.skip("needs network namespaces")
     with tempfile.TemporaryDirectory() as short_path:  # Ray's sockets need one
         settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": short_path, "HOME": short_path}
-        scenario = [sys.executable, Path(__file__).with_name("ray_scenario.py"), tmp_path / "run"]
+        scenario = [sys.executable, Path(__file__).with_name("ray_scenario.py"), *arguments]
         done = subprocess.run(
             [*isolate, *scenario], env=os.environ | settings, capture_output=True, text=True, timeout=500
         )
     assert done.returncode == 0, done.stderr[-3000:]
-    assert "Ray worker was lost" in done.stderr
+    return done.stderr
+
+
+def test_a_sick_gpu_goes_to_no_other_worker_and_a_busy_one_is_not_emulated():
+    play("sick_gpu")
+
+
+def test_a_killed_nodes_work_is_redone_and_recorded_once(tmp_path):
+    assert "Ray worker was lost" in play("killed_node", tmp_path / "run")
     records = [json.loads(line) for line in (tmp_path / "run/records.jsonl").read_text().splitlines()]
     assert sorted(record["task"] for record in records) == sorted(load_suite("smoke").ids)
     assert {record["verdict"] for record in records} == {"correct"}

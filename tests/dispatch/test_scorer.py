@@ -31,6 +31,7 @@ class Devices:
 
         class Worker:
             station = Station(
+                threads=1,
                 options=options,
                 device=self._kind,
                 device_name="",

@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import socket
-import sys
 import threading
 from collections import deque
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelgym.cli.main import main
+from kernelgym.gym import station_of
 
 CANDIDATES = Path(__file__).parents[1] / "corpus" / "candidates"
 
@@ -233,32 +232,18 @@ def relu():
     }
 
 
-@dataclass
-class Ran:
-    status: int
-    out: str
-    err: str
-
-
 @pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process, in an empty folder."""
+def cli(cli, monkeypatch, tmp_path):
+    """In an empty folder."""
     monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["kernelgym", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exited:
-            main()
-        return Ran(exited.value.code or 0, *capsys.readouterr())
-
-    return run
+    return cli
 
 
 @pytest.fixture
 def warm_judge(monkeypatch, gym):
     """Lends runs the session's Gym, so that each need not start a sandbox of its own."""
     gym.start()
-    monkeypatch.setattr("kernelgym.evaluation.run._open_gym", lambda *_: contextlib.nullcontext(gym))
+    monkeypatch.setattr("kernelgym.evaluation.run._open_gym", lambda *_: (gym, station_of(gym)))
     return gym
 
 

@@ -208,3 +208,10 @@ def test_never_raises_or_writes_a_line_of_its_own(parts):
 def test_a_flood_does_not_hide_the_answer_after_it(fragment):
     flood = fragment * (100_000 // len(fragment))
     assert extract_code(f"<think>{flood}\n</think>\n{fenced(PROGRAM)}") == PROGRAM
+
+
+def test_the_block_that_defines_the_named_entry_is_the_program():
+    program = "def run(self):\n    return self\n"
+    longer = "def helper(x):\n    return x + 1 + 2 + 3 + 4\n"
+    reply = f"A draft:\n{fenced(longer)}\nThen:\n{fenced(program)}"
+    assert extract_code(reply, entry="run") == program

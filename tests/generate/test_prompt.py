@@ -4,13 +4,14 @@ import re
 import pytest
 
 from kernelgym.errors import UsageError
-from kernelgym.generate.domain import describe_domain
+from kernelgym.generate.domain import describe_domain, value_range
 from kernelgym.generate.episode import Episode
 from kernelgym.generate.extract import extract_code
-from kernelgym.generate.prompt import Prompts, render_prompt
+from kernelgym.generate.prompt import Prompts
 from kernelgym.schema.record import Result
-from kernelgym.schema.task import Task
+from kernelgym.schema.task import Task, specs_of
 from kernelgym.tasks.suite import load_suite
+from kernelgym.tensors.draw import draw_by_name
 
 SMOKE = load_suite("smoke")
 
@@ -49,7 +50,7 @@ def test_the_prompt_shows_all_that_a_model_is_judged_on(cli):
 
 def test_every_task_has_a_short_prompt_with_a_valid_signature_and_another_ops_example():
     for task in load_suite("aten").select():
-        prompt = render_prompt(task)
+        prompt = Prompts().task(task)
         assert len(prompt) < 12_000, task.id
         ast.parse(re.search(r"def kernel\(.*", prompt)[0] + " pass")
         shown = re.search(r"another operator, `aten\.(\w+)", prompt)[1]
@@ -61,7 +62,7 @@ def test_the_rule_is_the_same_in_every_language_and_has_each_tasks_exceptions(la
     relu = SMOKE.task("relu")
 
     def rule(language, **flags):
-        return render_prompt(relu.model_copy(update=flags), language).split("## The rule")[1].split("## ")[0]
+        return Prompts().task(relu.model_copy(update=flags), language).split("## The rule")[1].split("## ")[0]
 
     assert rule(language) == rule("triton")
     for flag, words in [("moves_data", "must do the moving"), ("sized_by_data", "may read a size")]:
@@ -109,7 +110,7 @@ def test_many_values_are_thinned_without_losing_a_form():
     ],
 )
 def test_the_judge_finds_each_triton_example_correct(gym, asked, shown, names):
-    prompt = render_prompt(SMOKE.task("relu").model_copy(update={"id": asked}))
+    prompt = Prompts().task(SMOKE.task("relu").model_copy(update={"id": asked}))
     assert f"another operator, `{shown}`" in prompt
     tensors = [{"shape": [37, 53]}, {"shape": [9, 5], "stride": [1, 9]}, {"shape": []}, {"shape": [0, 3]}]
     task = made_up(shown, [dict.fromkeys(names, tensor) for tensor in tensors], **dict.fromkeys(names))
@@ -157,3 +158,24 @@ def test_an_episode_returns_errors_first_and_measurements_once_correct():
 
 def test_feedback_gives_no_figure_that_was_not_measured():
     assert not re.search(r"\d|None", Prompts().feedback(result("correct")))
+
+
+@pytest.mark.parametrize("name", ["remainder.Tensor", "soft_margin_loss", "prod.default", "grid_sampler_2d"])
+def test_the_range_that_a_prompt_states_is_the_range_that_is_drawn(name):
+    compared = 0
+    for case in load_suite("aten").task(name).cases:
+        drawn = draw_by_name(case, "float64", seed=0)
+        for argument, value in case.args.items():
+            for spec in specs_of(value):
+                finite = drawn[argument][drawn[argument].isfinite()]
+                if spec.values.draw != "normal" and len(finite.unique()) > 1 and not spec.derived:
+                    low, high = value_range(spec.values)
+                    assert low <= finite.min() and finite.max() <= high
+                    assert len(finite) < 100 or finite.max() - finite.min() > (high - low) / 2
+                    compared += 1
+    assert compared
+
+
+def test_an_unknown_language_lists_the_choices():
+    with pytest.raises(UsageError, match="one of triton, cuda, cpp"):
+        Prompts().task(SMOKE.task("relu"), "c++")

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from kernelgym.evaluation.saved import SavedKernels
+from kernelgym.results.read import read_run
 from kernelgym.tasks.suite import load_suite
 
 RELU, MM = "aten.relu.default", "aten.mm.default"
@@ -130,3 +131,22 @@ def test_a_real_models_kept_replies_get_their_verdicts_again(cli, warm_judge, li
         {r["task"]: r["verdict"] for r in lines(Path(run, "records.jsonl"))} for run in (kept, "again")
     )
     assert now == then
+
+
+def test_scoring_again_keeps_a_revocation(cli, warm_judge):
+    assert cli("eval", "--model", "baseline", "--suite", "smoke", "--tasks", "relu", "--out", "a").status == 0
+    assert cli("revoke", "a", "torch.ops.aten.relu.default", "--reason", "caches its output").status == 0
+    assert "Revoked 1 result" in cli("eval", "--model", "dir:a", "--out", "b").err
+    assert [attempt.revoked for attempt in read_run("b").attempts.values()] == ["caches its output"]
+    assert cli("revoke", "b", "relu", "--restore", "--reason", "it does not").status == 0
+    assert cli("eval", "--model", "dir:a", "--out", "b").status == 0
+    assert [attempt.passed for attempt in read_run("b").attempts.values()] == [True]
+
+
+def test_replies_are_not_silently_judged_on_another_suite_of_the_same_name(cli, generate, warm_judge):
+    assert generate().status == 0
+    run = json.loads(Path("asked/run.json").read_text())
+    run["settings"]["suite_hash"] = "of another smoke"
+    Path("asked/run.json").write_text(json.dumps(run))
+    status, _, err = cli("eval", "--model", "dir:asked", "--out", "scored")
+    assert (status, "another version of the tasks" in err) == (0, True)

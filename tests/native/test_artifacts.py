@@ -37,9 +37,10 @@ def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
     assert artifacts.cached("key", lambda: b"built") == b"built"
 
 
-def test_the_least_recently_used_files_go_first(monkeypatch):
-    monkeypatch.setattr(cache, "_SHELF_BYTES", 300)
-    files = cache.FileCache("test")
+@pytest.mark.parametrize(("limit", "value"), [("_SHELF_BYTES", 300), ("_SHELF_FILES", 2)])
+def test_the_least_recently_used_files_go_first(limit, value, monkeypatch):
+    monkeypatch.setattr(cache, limit, value)
+    files = cache.FileCache(limit)
     for age, key in enumerate(("a1", "a2")):
         files.write(key, bytes(100))
         os.utime(files._folder / "a" / key, (age, age))

@@ -9,7 +9,7 @@ import pytest
 from kernelgym import Gym
 from kernelgym.generate.baseline import write_kernel
 from kernelgym.generate.extract import extract_code
-from kernelgym.generate.prompt import render_prompt
+from kernelgym.generate.prompt import Prompts
 from kernelgym.tasks.suite import load_suite
 
 CORPUS = Path(__file__).parent.parent / "corpus"
@@ -125,7 +125,7 @@ def test_baseline_solves_all_that_it_attempts(gyms, untimed, language):
     [("relu", "addcmul.default"), pytest.param("addcmul.default", "neg.default", marks=pytest.mark.slow)],
 )
 def test_the_prompts_example_is_correct(gyms, untimed, language, asked, shown):
-    example = extract_code(render_prompt(untimed(asked), language))
+    example = extract_code(Prompts().task(untimed(asked), language))
     result = gyms(language).score(untimed(shown), example)
     assert result.verdict == "correct", result.feedback
 

@@ -1,12 +1,9 @@
 """Made-up runs, whose right metrics can be worked out on paper."""
 
 import json
-import logging
-import sys
 
 import pytest
 
-from kernelgym.cli.main import main
 from kernelgym.schema.record import Record
 from kernelgym.schema.run import Run
 
@@ -54,8 +51,9 @@ def write_run(folder, records, tasks=None, errors=(), versions=None, device_name
     run = {
         "started": settings.pop("started", "2026-01-05T09:00:00Z"),
         "unavailable": settings.pop("unavailable", ()),
-        "settings": defaults | {"sandbox": "local"} | settings,
-        "environment": {"versions": versions or {"torch": "2.13.0"}, "device_name": device_name},
+        "environment": {"versions": versions or {"torch": "2.13.0"}, "device_name": device_name}
+        | settings.pop("environment", {}),
+        "settings": defaults | {"sandbox": "local", "language": "cpp"} | settings,
         "tasks": [plain | (task if isinstance(task, dict) else {"id": task}) for task in tasks],
     }
     folder.mkdir(parents=True)
@@ -73,17 +71,3 @@ def make_run(tmp_path_factory):
         return write_run(tmp_path_factory.mktemp("runs") / name, records, **fields)
 
     return make
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """Runs the `kernelgym` command; returns its exit status, stdout and stderr."""
-
-    def run(*arguments):
-        monkeypatch.setattr(logging.getLogger("kernelgym"), "handlers", [])
-        monkeypatch.setattr(sys, "argv", ["kernelgym", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return (stop.value.code or 0, *capsys.readouterr())
-
-    return run

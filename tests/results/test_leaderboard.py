@@ -70,8 +70,7 @@ def test_speed_ranks_first_and_the_pass_rate_splits_its_ties(solving, boards):
         ({"device_name": "Other CPU"}, "device is Other CPU (cpu), not Test CPU (cpu)"),
         ({"dtypes": ["float32"]}, "dtypes are float32, not all"),
         ({"device": "cuda"}, "device is"),
-        ({"arch": ["sm_80"]}, "compiled for sm_80"),
-        ({"language": "cpp"}, "language is C++, not Triton"),
+        ({"environment": {"threads": 64}}, "device is Test CPU (cpu), 64 threads"),
         ({"effort": "quick"}, "measuring method"),
         ({"method": 2}, "measuring method"),
         ({"speedup": None}, "nothing timed"),
@@ -88,6 +87,18 @@ def test_runs_that_do_not_compare_get_their_own_table_and_the_reason(
     (given,) = second["apart_because"]
     assert reason in given
     assert reason in (tmp_path / "leaderboard.md").read_text()
+
+
+def test_without_a_gpu_the_target_and_the_language_part_runs_but_the_cpu_does_not(solving, boards):
+    def emulated(name, arch="sm_90", language="triton", **fields):
+        return solving(name, range(9), language=language, environment={"arch": arch}, **fields)
+
+    same = [emulated("a"), emulated("b", device_name="Other CPU")]
+    first, target, language = boards(*same, emulated("c", arch="sm_80"), emulated("d", language="cuda"))
+    assert len(first["entries"]) == 2
+    assert (first["conditions"]["device_name"], first["conditions"]["arch"]) == (None, "sm_90")
+    assert target["apart_because"] == ["device is no GPU, compiled for sm_80, not no GPU, compiled for sm_90"]
+    assert language["apart_because"] == ["language is CUDA, not Triton"]
 
 
 def test_an_unfinished_run_is_shown_without_a_rank(solving, make_run, record, boards, tmp_path):
@@ -132,7 +143,7 @@ def test_model_text_stays_text_in_every_file(solving, cli, tmp_path):
     )
     assert "HYPERLINK" in printed and "\x1b" not in printed
     (row,) = csv.DictReader((tmp_path / "leaderboard.csv").read_text().splitlines())
-    assert row["model"].startswith("'=") and row["device"].startswith("'=")
+    assert row["model"].startswith("'=") and row["device_name"].startswith("'=")
     rendered = MarkdownIt().enable("table").render((tmp_path / "leaderboard.md").read_text())
     assert "<td>=HYPERLINK(&quot;x&quot;) | &lt;/script&gt;&lt;b&gt;[a](b) # \\x1b[2J</td>" in rendered
     assert "<b>" not in rendered + (tmp_path / "index.html").read_text()
@@ -145,7 +156,7 @@ def contents(folder):
 
 def test_a_rebuilt_site_is_as_a_fresh_one_and_publishes_no_private_place(solving, cli, tmp_path):
     kept = solving("kept", range(9), 2, base_url="http://user:secret@private.invalid")
-    cli("leaderboard", kept, solving("dropped", range(9), language="cpp"), "--out", tmp_path / "again")
+    cli("leaderboard", kept, solving("dropped", range(9), language="cuda"), "--out", tmp_path / "again")
     for out in ("again", "fresh"):
         cli("leaderboard", kept, "--out", tmp_path / out)
     assert contents(tmp_path / "again") == contents(tmp_path / "fresh")
@@ -207,7 +218,7 @@ def test_the_replay_command_carries_what_shapes_a_verdict(solving, cli, monkeypa
     command = replay_command(read_run_file(solving("a", [], **settings)).settings, "aten.relu.default")
     assert command == (
         "kernelgym score aten.relu.default candidate.py --language cuda "
-        "--arch sm_80,sm_90 --dtype float16 --entry go --timeout 5"
+        "--arch sm_80,sm_90 --dtype float16 --entry go --timeout 5 --effort thorough"
     )
     monkeypatch.chdir(tmp_path)
     status, _, errors = cli(*command.split()[1:], "--seed", 1)

@@ -142,7 +142,7 @@ def test_a_revoked_result_fails_with_its_reason(make_run, record, cli):
 def test_several_runs_pair_by_device_and_language(make_run, record, cli):
     def run(passing, device_name, language):
         records = [record(str(n), "correct" if n < passing else "incorrect") for n in range(9)]
-        return make_run(records, device_name=device_name, language=language)
+        return make_run(records, device="cuda", device_name=device_name, language=language)
 
     new = [run(1, "A", "triton"), run(2, "B", "triton"), run(3, "C", "cuda"), run(4, "A", "cpp")]
     old = [run(7, "A", "cuda"), run(6, "B", "triton"), run(5, "A", "triton")]
@@ -150,7 +150,7 @@ def test_several_runs_pair_by_device_and_language(make_run, record, cli):
     text = cli("report", *new, *against)[1]
     counts = [line.split(" | ")[1] for line in text.splitlines()[4:8]]
     assert counts == ["1 (last: 5)", "2 (last: 6)", "3 (last: 7)", "4"]
-    assert "| device | **C (cpu)** (changed, last: A (cpu)) |" in text
+    assert "| device | **C (cuda)** (changed, last: A (cuda)) |" in text
 
     status, text, _ = cli("report", old[0], *against, GATE)
     assert status == 3 and text.count("Not run this time") == 2
@@ -172,3 +172,21 @@ def test_model_text_stays_text(make_run, record, cli):
     rendered = MarkdownIt().enable("table").render(printed)
     assert "\x1b" not in printed and "<img" not in rendered and "<a " not in rendered
     assert rendered.count("` | &lt;img src=x&gt; **b** [a](b) \\x1b[2J") == rendered.count("2J") > 8
+
+
+def test_a_passing_task_that_the_new_run_lacks_fails_the_gate(cli, make_run, record):
+    old, new = make_run([record("kept"), record("gone")]), make_run([record("kept")])
+    status, _, err = cli("report", new, "--against", old, GATE)
+    assert (status, "1 task" in err) == (3, True)
+
+
+def test_the_best_of_fewer_samples_is_no_slowdown(cli, make_run, record):
+    old = make_run([record("a", speedup=1), record("a", speedup=3, sample=1)], samples=2)
+    status, out, _ = cli("report", make_run([record("a", speedup=1)]), "--against", old, GATE)
+    assert (status, "samples are 1, not 2" in out) == (0, True)
+
+
+def test_a_fault_of_our_own_is_not_taken_for_a_regression(cli, monkeypatch):
+    monkeypatch.setattr("kernelgym.results.read.read_runs", lambda _: 1 / 0)
+    status, _, err = cli("report", "new", "--against", "old", GATE)
+    assert (status, "ZeroDivisionError" in err) == (3, True)

@@ -61,7 +61,9 @@ def site(make_run, record, tmp_path_factory):
         return make_run(records, name, tasks=TASKS, samples=2, turns=2, language="cpp", suite="my suite")
 
     plain = make_run(
-        [record("a", unmeasured="no GPU"), record("b", "no_code", source=None)], model="baseline"
+        [record("a", unmeasured="no GPU"), record("b", "no_code", source=None)],
+        model="baseline",
+        language="triton",
     )
     fields = {"feedback": MARKUP, "source": MARKUP, "failed_kind": MARKUP}
     marked_up = make_run(
@@ -155,7 +157,7 @@ def test_a_task_ranks_its_candidates_and_each_can_be_replayed(page):
     expect(card(page, "Power trace")).to_contain_text("window 1, candidate")
     assert shlex.split(page.locator(".command").inner_text()) == [
         *("kernelgym", "score", "aten.op7.default", "candidate.py", "--language", "cpp"),
-        *("--suite", "my suite", "--seed", str(2**62 + 1)),
+        *("--suite", "my suite", "--effort", "thorough", "--seed", str(2**62 + 1)),
     ]
     with page.expect_download() as download:
         page.get_by_text("Download candidate.py").click()

@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from kernelgym import Gym, InfrastructureError, UsageError
+from kernelgym import Gym, InfrastructureError, Reward, UsageError
 
 pytest.importorskip("fastapi")
 
@@ -47,7 +47,7 @@ class Server:
 
 @contextmanager
 def serving(token):
-    command = [*SERVE, "--workers", "1", "--queue-size", "3"]
+    command = [*SERVE, "--workers", "1", "--queue-size", "3", "--base-reward", "0.25"]
     environment = os.environ | {"KERNELGYM_TOKEN": token}
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -69,10 +69,42 @@ def sleeper(seconds):
 def test_the_client_is_a_gym_and_waits_out_a_full_queue(server, right, wrong):
     with Gym(url=server.url, token=TOKEN) as gym:
         replies = [right, *(f"{wrong}# {n}" for n in range(4)), "no idea", "x " * 3_000_000]
-        assert gym.reward_batch("relu", replies) == [0.5, 0, 0, 0, 0, 0, 0]
+        assert gym.reward_batch("relu", replies) == [0.25, 0, 0, 0, 0, 0, 0]
         assert (gym.sandbox, gym.device, gym.workers) == ("local", "cpu", 1)
         with pytest.raises(UsageError, match=r"aten\.relu\.default"):
             gym.score("aten.rleu.default", right)
+
+
+def test_a_clients_own_reward_takes_the_place_of_the_services(server, right):
+    with Gym(url=server.url, token=f"{TOKEN}\n", reward=Reward(base=0.75)) as gym:
+        assert gym.reward("relu", right) == 0.75
+
+
+@pytest.mark.parametrize("choice", [{"suite": "smoke"}, {"dedupe": False}, {"language": "cuda"}])
+def test_what_the_service_decides_is_not_silently_ignored(choice, server):
+    with pytest.raises(UsageError, match="the service decides"):
+        Gym(url=server.url, **choice)
+
+
+def test_closing_the_client_ends_its_requests(server):
+    with ThreadPoolExecutor() as threads, Gym(url=server.url, token=TOKEN) as gym:
+        asking = threads.submit(gym.score, **sleeper(1.5))
+        server.wait_until_pending(1)
+        gym.close()
+        with pytest.raises(InfrastructureError, match="closed"):
+            asking.result()
+    server.wait_until_pending(0)
+
+
+def test_a_newer_service_may_say_more_but_another_server_is_an_error(server, monkeypatch):
+    status = json.loads(server.ask("/v1/status").text)
+    status["station"]["options"]["novelty"] = 1
+    answers = iter([json.dumps(status), "<html>"])
+    monkeypatch.setattr("kernelgym.rl.client.RemoteScorer._request", lambda *_: next(answers))
+    with Gym(url=server.url) as gym:
+        assert (gym.suite, gym.language) == ("aten", "triton")
+        with pytest.raises(InfrastructureError, match="does not answer as kernelgym does"):
+            gym.score("relu", "")
 
 
 def test_the_client_imports_no_torch(server):

@@ -42,6 +42,29 @@ def test_an_episode_feeds_back_and_resumes(gym, right, wrong, tmp_path):
         gym.episode("mm", log=log).reset()
 
 
+def test_a_log_that_an_editor_saved_loses_no_turn(gym, tmp_path):
+    log = tmp_path / "episode.jsonl"
+    episode = gym.episode("relu", log=log)
+    episode.reset()
+    episode.step("no idea")
+    log.write_bytes(b"\xef\xbb\xbf" + log.read_bytes().strip())
+    episode.reset()
+    episode.step("still none")
+    episode.reset()
+    assert [turn.reply for turn in episode.turns] == ["no idea", "still none"]
+
+
+@pytest.mark.parametrize(
+    ("source", "language", "words"),
+    [("kernelgym/mine", "triton", "of suite mine"), ("kernelgym/smoke", "cuda", "asks for cuda")],
+)
+def test_a_dataset_for_another_gym_is_refused(source, language, words, gym):
+    reward = trainers.trl_reward(gym)
+    assert reward([""], ["relu"], data_source=["kernelgym/smoke"], extra_info=[{"language": "triton"}]) == [0]
+    with pytest.raises(UsageError, match=words):
+        reward([""], ["relu"], data_source=[source], extra_info=[{"language": language}])
+
+
 def test_a_file_that_is_no_log_is_left_alone(gym, tmp_path):
     notes = tmp_path / "notes.txt"
     notes.write_text("my notes")

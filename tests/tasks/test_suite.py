@@ -156,3 +156,38 @@ def test_listing_prints_ids_and_tags_without_importing_torch(aten):
     assert tuple(row["id"] for row in rows) == aten.ids
     assert set(rows[0]) == {"id", "family", "direction", "difficulty", "split"}
     assert not any(line.endswith("| torch") for line in done.stderr.splitlines())
+
+
+def test_a_users_suite_gets_no_task_from_a_shipped_one(relu, tmp_path):
+    with pytest.raises(UsageError, match="unknown task 'mm'"):
+        find_task("mm", suite_of(tmp_path, relu))
+
+
+def test_the_order_of_a_files_keys_does_not_change_the_hash(aten, tmp_path):
+    task = aten.task("add.Tensor")
+    text = json.dumps(json.loads(format_task(task), object_pairs_hook=lambda pairs: dict(reversed(pairs))))
+    assert task_hash(suite_of(tmp_path, text).task("add")) == task_hash(task)
+
+
+@pytest.mark.parametrize(
+    ("module", "status", "words"),
+    [
+        (None, 1, "unavailable"),
+        ("import missing_helper", 2, "importing brokenops failed"),
+        ("1 / 0", 2, "Zero"),
+    ],
+)
+def test_an_op_whose_module_does_not_import(module, status, words, relu, tmp_path, monkeypatch, cli):
+    suite_of(tmp_path, relu | {"id": "brokenops.relu.default"})
+    if module:
+        (tmp_path / "brokenops.py").write_text(module)
+    monkeypatch.syspath_prepend(tmp_path)
+    ran = cli("tasks", "audit", "--suite", tmp_path)
+    assert (ran.status, words in ran.out + ran.err) == (status, True)
+
+
+def test_a_mistake_in_a_derived_tensor_is_named(relu, tmp_path, cli):
+    derived = {"shape": [3], "derived": {"op": "aten.nothing.default", "args": {}}}
+    suite_of(tmp_path, relu | {"cases": [{"kind": "ordinary", "args": {"self": derived}}]})
+    status, _, err = cli("tasks", "audit", "--suite", tmp_path)
+    assert (status, "cannot be derived from aten.nothing.default" in err) == (2, True)

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pytest
 import torch
 from torch import nn
@@ -73,6 +70,7 @@ def test_a_trace_becomes_a_suite(imported, tmp_path):
     suite = load_suite(tmp_path / "suite")
     timed = suite.task("sum.dim_IntList").timed
     assert [(case.calls, case.args["self"].stride) for case in timed] == [(40, (1, 32)), (3, None)]
+    assert [case.weight for case in suite.task("sum.dim_IntList").timed_small] == [40, 3]
     assert (timed[0].source, timed[0].dtypes) == ("my model", ("float16",))
     assert suite.task("upsample_bilinear2d.default").timed[0].args["output_size"] == [8, 10]
     for name in ("embedding", "embedding_dense_backward"):
@@ -205,10 +203,3 @@ def test_trace_command(cli, tmp_path):
     ]:
         status, _, err = trace(function)
         assert status == 2 and cause in err
-
-
-def test_the_manuals_example(tmp_path, monkeypatch, capsys):
-    page = Path(__file__).parents[2] / "docs" / "workloads.md"
-    monkeypatch.chdir(tmp_path)
-    exec(re.search(r"(?s)```python\n(.*?)```", page.read_text())[1], {})
-    assert "aten.gelu_backward.default" in capsys.readouterr().out

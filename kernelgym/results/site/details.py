@@ -33,6 +33,10 @@ def replay_command(settings: RunSettings, task: str) -> str:
         words += ["--timeout", f"{settings.timeout_s:g}"]
     if settings.memory_gb not in (None, _DEFAULTS.memory_gb):
         words += ["--memory-gb", f"{settings.memory_gb:g}"]
+    if settings.effort != _DEFAULTS.effort:
+        words += ["--effort", settings.effort]
+    if settings.compile_baseline:
+        words.append("--compile-baseline")
     return shlex.join(words)
 
 

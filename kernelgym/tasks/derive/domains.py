@@ -6,7 +6,7 @@ from typing import Any
 
 from torch._ops import OpOverload
 
-from kernelgym.schema.task import Argument, Case, TensorSpec, Values
+from kernelgym.schema.task import Argument, Case, TensorSpec, Values, specs_of
 from kernelgym.tasks.derive.catalog import Entry, functional_name
 from kernelgym.tasks.derive.record import Args
 
@@ -55,10 +55,7 @@ def is_float(value: Argument) -> bool:
 
 
 def specs_in(args: Args) -> Iterator[tuple[str, TensorSpec]]:
-    for name, value in args.items():
-        for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, TensorSpec):
-                yield name, item
+    return ((name, spec) for name, value in args.items() for spec in specs_of(value))
 
 
 def map_specs(args: Args, change: Callable[[str, TensorSpec], TensorSpec]) -> Args:

@@ -12,8 +12,7 @@ from kernelgym.schema.task import Case, Task
 from kernelgym.tasks.derive import probe
 from kernelgym.tasks.derive.domains import largest, numel, specs_in
 from kernelgym.tasks.derive.timed import SMALL
-from kernelgym.tasks.files import format_object, format_task
-from kernelgym.tasks.suite import MANIFEST, Manifest, Suite, load_suite
+from kernelgym.tasks.suite import MANIFEST, Manifest, Suite, load_suite, save_suite
 from kernelgym.tasks.workload.calls import Call, Workload
 from kernelgym.tasks.workload.dress import Undressable, dressed, entry_of
 
@@ -72,16 +71,7 @@ def write_suite(workload: Workload, out: Path, timed_calls: int) -> WrittenSuite
     manifest = Manifest(
         description=_DESCRIPTION, torch=torch.__version__.partition("+")[0], excluded=excluded
     )
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        for stale in out.glob("aten.*.json"):
-            stale.unlink()
-        fields = {"format": manifest.format, **manifest.model_dump(exclude_defaults=True)}
-        (out / MANIFEST).write_text(format_object(fields, ("excluded",)))
-        for task in tasks:
-            (out / f"{task.id}.json").write_text(format_task(task))
-    except OSError as error:
-        raise UsageError(f"cannot write to {out}: {error.strerror}") from None
+    save_suite(out, tasks, manifest)
     return WrittenSuite(out, counts, workload.skipped)
 
 
@@ -125,8 +115,9 @@ def _with_calls(task: Task, calls: list[Call], workload: Workload, timed_calls: 
             workload.skip(str(reason), call.op, call.count)
             continue
         kept += call.count
-        timed += [case] if times else []
-        small += [case] if times and elements <= SMALL.most else []
+        if times:
+            timed.append(case.model_copy(update={"weight": call.count}))
+            small += timed[-1:] if elements <= SMALL.most else []
     update = {
         "cases": (*task.cases, *checked),
         "timed": tuple(timed) or task.timed,

@@ -6,7 +6,7 @@ const PAGE_ROWS = 50;
 // `search(row)` gives the text that the filter box looks in. A choice is {name, options: [[label, test]]}.
 function dataTable({ columns, rows, search, choices = [], extra }) {
   columns = columns.filter(Boolean);
-  const state = { query: "", tests: new Map(), column: null, descending: false, page: 0 };
+  const state = { query: "", tests: new Map(), column: null, descending: false };
   const body = el("tbody");
   const pager = el("div", { class: "pager", "aria-live": "polite" });
   const headers = columns.map((column) =>

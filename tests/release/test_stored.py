@@ -1,0 +1,82 @@
+"""What a release saved opens, whole, in every later one. The folders in stored/ are never edited.
+
+format-1 holds a suite from `tasks import`, a timed run on it with one result revoked, and an episode's log.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from kernelgym.results.read import read_run
+from kernelgym.results.store import read_entries
+from kernelgym.schema.reply import SavedReply
+from kernelgym.schema.run import RUN_FORMAT
+from kernelgym.schema.task import TASK_FORMAT
+from kernelgym.tasks.suite import load_suite, task_hash
+
+STORED = Path(__file__).with_name("stored")
+
+
+@pytest.fixture(params=sorted(path.name for path in STORED.iterdir()))
+def stored(request, tmp_path):
+    return shutil.copytree(STORED / request.param, tmp_path / "stored")
+
+
+def assert_holds(model, saved):
+    """Every value that was saved is still there. Later releases may add fields."""
+
+    def cut_to(loaded, like):
+        if isinstance(like, dict):
+            return {name: cut_to(loaded[name], value) for name, value in like.items()}
+        return (
+            [cut_to(*pair) for pair in zip(loaded, like, strict=True)] if isinstance(like, list) else loaded
+        )
+
+    fields = json.loads(saved)
+    fields.pop("format", None)
+    assert cut_to(model.model_dump(mode="json"), fields) == fields
+
+
+def test_each_format_has_a_stored_sample():
+    for version in range(1, max(RUN_FORMAT, TASK_FORMAT) + 1):
+        assert (STORED / f"format-{version}").is_dir()
+
+
+def test_a_run_opens_whole(stored):
+    results = read_run(stored / "run")
+    assert_holds(results.run, (stored / "run" / "run.json").read_text())
+    loaded = {
+        "records.jsonl": results.records(results.attempts.values()),
+        "replies.jsonl": read_entries(stored / "run", SavedReply).values(),
+    }
+    for name, models in loaded.items():
+        for model, line in zip(models, (stored / "run" / name).read_text().splitlines(), strict=True):
+            assert_holds(model, line)
+    assert {attempt.outcome for attempt in results.attempts.values()} == {"correct", "no_code", "revoked"}
+
+
+def test_a_suite_opens_whole_with_the_hashes_that_its_run_recorded(stored):
+    suite, run = load_suite(stored / "suite"), read_run(stored / "run").run
+    assert_holds(suite.manifest, (stored / "suite" / "suite.json").read_text())
+    for listed in run.tasks:
+        assert_holds(suite.task(listed.id), (stored / "suite" / f"{listed.id}.json").read_text())
+        assert task_hash(suite.task(listed.id)) == listed.hash
+    assert suite.hash == run.settings.suite_hash
+
+
+def test_every_command_that_reads_a_run_takes_it(stored, cli):
+    run, suite = stored / "run", stored / "suite"
+    assert cli("leaderboard", run, "--out", stored / "site").status == 0
+    (board,) = json.loads((stored / "site" / "leaderboard.json").read_text())["boards"]
+    assert board["entries"][0]["tasks_passed"] == 1
+    assert cli("report", run, "--against", run, "--fail-on-regression").status == 0
+    assert "aten.relu.default" in cli("export", run, "--suite", suite, "--out", stored / "winners").out
+    assert cli("eval", "--model", f"dir:{run}", "--suite", suite, "--dry-run").out.startswith("3 requests")
+
+
+def test_an_episode_goes_on(stored, gym):
+    episode = gym.episode("relu", turns=2, log=stored / "episode.jsonl")
+    assert len(episode.reset()) == 3
+    assert_holds(episode.turns[0], (stored / "episode.jsonl").read_text())
