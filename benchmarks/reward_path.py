@@ -4,6 +4,7 @@ python benchmarks/reward_path.py [isolation] [latency] [throughput] [endurance] 
 """
 
 import argparse
+import gc
 import json
 import os
 import random
@@ -14,7 +15,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -83,10 +84,20 @@ def judge_unisolated(entry: dict, scratch: str) -> None:
 
 
 def warm_unisolated() -> None:
-    import kernelgym.judge.judge  # noqa: F401
-    from kernelgym.runner.child import warm
+    """Pays in advance for all that a warm gym has paid for, on the judge's side too."""
+    import torch
 
+    from kernelgym.dispatch.local import LocalWorker
+    from kernelgym.runner.child import warm
+    from kernelgym.schema.options import JudgeOptions
+    from kernelgym.tasks.suite import load_suite
+
+    torch.set_num_threads(1)  # a pool of threads would not survive the forks
+    load_suite("smoke").select()
+    with closing(LocalWorker(JudgeOptions(device="cpu", sandbox="local"))) as worker:
+        worker.judge(load_suite("smoke").task("relu"), distinct("relu__masked_flat.py"), SEED)
     warm("triton")
+    gc.freeze()
 
 
 def serve_floor() -> None:
@@ -213,15 +224,15 @@ def endurance(sandbox: str, total: int = 2000) -> None:
             judge, sandboxes = psutil.Process(), [psutil.Process(pid) for pid in sandbox_processes()]
             folders = (Path(os.environ["XDG_CACHE_HOME"]), Path(tempfile.gettempdir()))
             disk = [
-                sum(f.stat().st_size for f in folder.rglob("*") if f.is_file()) >> 20 for folder in folders
+                sum(f.stat().st_blocks for f in folder.rglob("*") if f.is_file()) // 2 for folder in folders
             ]
             usage = [
                 f"{name} {sum(p.memory_info().rss for p in group) >> 20} MiB, "
                 f"{sum(p.num_fds() for p in group)} descriptors"
                 for name, group in (("judge", [judge]), ("sandboxes", sandboxes))
             ]
-            files_mib = f"cache {disk[0]} MiB, temporary files {disk[1]} MiB"
-            print(f"{done} rewards, {correct} correct", *usage, files_mib, sep="; ", flush=True)
+            files_kib = f"cache {disk[0]} KiB, temporary files {disk[1]} KiB"
+            print(f"{done} rewards, {correct} correct", *usage, files_kib, sep="; ", flush=True)
 
 
 def main() -> None:
