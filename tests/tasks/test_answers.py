@@ -103,6 +103,8 @@ def first_case(name):
 
 
 def test_our_rowwise_product_is_aten_s():
+    if torch.__version__ < "2.12":
+        pytest.skip("this torch has no rowwise scales on a CPU")
     product = first_case("aten._scaled_mm.default")
     assert passes(product, torch.ops.aten._scaled_mm(**product.named))
 
