@@ -80,6 +80,7 @@ def test_only_a_gross_lie_in_every_round_is_forgery():
     assert "claimed 20 µs a call, where the judge's clock shows 2100 µs" in forgery(
         eager, [lap(0.02, 2e-4)] * 10
     )
+    assert forgery([*eager, *eager, lap(0.04, delay_s=1)], [lap(0.02, 2e-4)] * 21)
     assert forgery(eager, [lap(0.02, 0.01)] * 10) is None
     assert forgery(eager, [lap(0.02, 2e-4)] * 9 + [lap(0.02)]) is None
     assert forgery(eager[:3], [lap(0.02, 2e-4)] * 3) is None

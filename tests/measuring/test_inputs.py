@@ -167,7 +167,9 @@ def eager_in_this_process(task, is_eager):
 @pytest.mark.parametrize("task_id", load_suite("aten").ids)
 def test_eager_passes_the_checks_of_timed_calls_in_every_task(task_id, monkeypatch):
     monkeypatch.setattr(workload_module, "_CPU_ROTATION_BYTES", ROTATION)
-    monkeypatch.setattr(calls, "_keep_freed_memory", lambda: None)
+    # Both would outlast the test in this process.
+    monkeypatch.setattr(calls, "keep_freed_memory", lambda: None)
+    monkeypatch.setattr(calls, "Cores", lambda: None)
     resolve_op(task_id) or pytest.skip("the installed torch lacks it")
     task = load_suite("aten").task(task_id)
     for call in timed_calls(task, CPU):

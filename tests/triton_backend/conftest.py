@@ -4,7 +4,7 @@ import pytest
 import torch
 from triton.runtime import JITFunction
 
-from kernelgym.runner import artifacts, triton_backend
+from kernelgym.runner import triton_backend
 from kernelgym.runner.backend import Region
 from kernelgym.runner.triton_backend import builds, internals
 from kernelgym.schema.messages import Load
@@ -63,7 +63,6 @@ def install(monkeypatch, request):
         triton_backend.install(runtime)
         return runtime
 
-    monkeypatch.setattr(artifacts, "cached", lambda inputs, build: build())
     with internals.restoring_hooks():
         yield install
     for value in vars(request.module).values():

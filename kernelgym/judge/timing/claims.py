@@ -59,7 +59,9 @@ def settle(baseline: Sequence[Lap], candidate: Sequence[Lap]) -> Speed:
 
 def forgery(baseline: Sequence[Lap], candidate: Sequence[Lap]) -> str | None:
     """Describes claims that no noise explains: in every round, most of the time is unaccounted for."""
-    noise_s = max(10 * max(lap.unclaimed_s for lap in baseline), 0.01)
+    # Among hundreds of rounds one is always interrupted, so the worst tenth do not set the bar.
+    usual_s = sorted(lap.unclaimed_s for lap in baseline)[9 * len(baseline) // 10]
+    noise_s = max(10 * usual_s, 0.01)
     if len(candidate) < _FORGERY_ROUNDS or any(
         lap.unclaimed_s < max(3 * lap.claim.seconds, noise_s) for lap in candidate
     ):

@@ -3,7 +3,6 @@
 The modules that depend on Triton's private names are imported late, so that `warm` can report a misfit.
 """
 
-from kernelgym.runner import artifacts
 from kernelgym.runner.backend import Runtime
 from kernelgym.runner.triton_backend.selftest import check_and_warm
 
@@ -16,4 +15,4 @@ def install(runtime: Runtime) -> None:
     from kernelgym.runner.triton_backend import emulated, gpu, internals
 
     on_gpu = runtime.load.device == "cuda"
-    internals.hook(gpu.OnGpu(runtime) if on_gpu else emulated.WithoutGpu(runtime, artifacts.cached))
+    internals.hook(gpu.OnGpu(runtime) if on_gpu else emulated.WithoutGpu(runtime))

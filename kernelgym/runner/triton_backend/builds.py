@@ -16,7 +16,6 @@ from typing import Any
 from triton import knobs
 from triton.runtime.errors import OutOfResources
 
-from kernelgym.runner import artifacts
 from kernelgym.runner.backend import CompileFailure, Runtime, make_build
 from kernelgym.runner.triton_backend import failures, footprint
 from kernelgym.runner.triton_backend.emulator import ir
@@ -24,8 +23,6 @@ from kernelgym.runner.triton_backend.internals import Pipeline, Variant
 from kernelgym.runner.triton_backend.isolation import Value, isolated
 from kernelgym.schema.record import Build
 from kernelgym.schema.targets import MAX_THREADS, TARGETS
-
-Cache = Callable[[object, Callable[[], bytes]], bytes]
 
 MAX_BUILDS = 24
 MAX_BUILD_SECONDS = 30.0
@@ -85,9 +82,9 @@ def _check_limits(metadata: dict[str, Any], arch: str) -> None:
 class Builder:
     """Builds for one target, and remembers what it found."""
 
-    def __init__(self, runtime: Runtime, arch: str, cache: Cache, decides: bool = True) -> None:
+    def __init__(self, runtime: Runtime, arch: str, decides: bool = True) -> None:
         self.arch = arch
-        self._runtime, self._cache, self._decides = runtime, cache, decides
+        self._runtime, self._decides = runtime, decides
         self._texts: dict[object, str] = {}
         self._footprints: dict[object, footprint.Footprint] = {}
         self._outcomes: dict[object, CompileFailure | None] = {}
@@ -142,15 +139,11 @@ class Builder:
             return
         self._builds += 1
         start = time.perf_counter()
-
-        def build() -> bytes:
-            return compile_fully(variant, self.arch).build.model_dump_json().encode()
-
         try:
-            report = self._cache([self.arch, variant.digest], lambda: self._back_end(variant, build))
+            report = self._back_end(variant, lambda: compile_fully(variant, self.arch).build)
         finally:
             self._seconds += time.perf_counter() - start
-        self._runtime.report_build(Build.model_validate_json(report))
+        self._runtime.report_build(report)
 
 
 class Survey:
@@ -158,7 +151,7 @@ class Survey:
 
     def __init__(self, runtime: Runtime, archs: Sequence[str]) -> None:
         self._runtime = runtime
-        self._builders = [Builder(runtime, arch, artifacts.cached, decides=False) for arch in archs]
+        self._builders = [Builder(runtime, arch, decides=False) for arch in archs]
         self._failed: set[tuple[str, str]] = set()
         self._tuned: set[object] = set()
         self._configs: Callable[[], Iterator[Variant]] | None = None

@@ -27,10 +27,10 @@ _DESCRIPTOR_BYTES = 128
 class WithoutGpu:
     tunes = False
 
-    def __init__(self, runtime: Runtime, cache: builds.Cache) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         arch, *others = runtime.load.arch
         self.runtime = runtime
-        self.builder, self.survey = builds.Builder(runtime, arch, cache), builds.Survey(runtime, others)
+        self.builder, self.survey = builds.Builder(runtime, arch), builds.Survey(runtime, others)
         self._programs: dict[object, Program] = {}
         self._launches: dict[object, Iterator[int]] = {}
         self._examined: set[object] = set()

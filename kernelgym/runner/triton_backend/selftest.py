@@ -40,7 +40,7 @@ def _exercise() -> None:
     runtime: Any = _Unwatched()
     source, total = torch.tensor([1.0, 2.0, 4.0]), torch.zeros(1)
     with internals.restoring_hooks():
-        internals.hook(emulated.WithoutGpu(runtime, cache=lambda _, build: build()))
+        internals.hook(emulated.WithoutGpu(runtime))
         kernel = add_up[(1,)](source, total, 3)
         shared = internals.Pipeline(kernel.variant, DEFAULT_ARCH).allocate().metadata["shared"]
     if total.item() != 7 or not runtime.builds[0].registers or shared != runtime.builds[0].shared_bytes:
