@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 def score(
     task: options.TaskName,
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Candidates' sources, or models' raw replies.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Candidates' sources, or models' raw replies.")
+    ],
     language: options.Language = "triton",
     suite: options.Suite = "aten",
     sandbox: options.Sandbox = "auto",

@@ -6,11 +6,13 @@ from collections import Counter, defaultdict
 import pytest
 import torch
 
+from kernelgym.judge.reference import Reference
 from kernelgym.tasks.derive import build, catalog
 from kernelgym.tasks.derive.fp8_suite import fp8_tasks
 from kernelgym.tasks.derive.write import write_suites
 from kernelgym.tasks.ops import resolve_op
 from kernelgym.tasks.suite import load_suite
+from kernelgym.tensors.draw import draw_inputs
 
 ATEN = load_suite("aten")
 same_torch = pytest.mark.skipif(
@@ -96,3 +98,11 @@ def test_the_build_reproduces_the_shipped_suites(tmp_path):
     for name in ("aten", "smoke", "fp8"):
         built, shipped = load_suite(tmp_path / name), load_suite(name)
         assert (built.hash, built.manifest) == (shipped.hash, shipped.manifest)
+
+
+def test_eager_answers_every_empty_case_on_this_cpu():
+    """Empty tensors are where eager's kernels for different instruction sets part ways."""
+    for task in ATEN.select():
+        for case in task.cases:
+            if case.kind == "empty" and resolve_op(task.id):
+                assert Reference(task, *draw_inputs(task, case, (case.dtypes or task.dtypes)[0], 0)).native

@@ -37,6 +37,8 @@ class Entry(Frozen):
     special: Literal["all", "nan", "plane", "none"] = "all"
     """Which non-finite values give one answer by any honest method. `plane` is a whole channel of NaN."""
     nan_free: tuple[str, ...] = ()
+    never_empty: tuple[str, ...] = ()
+    """Arguments that eager takes empty on some CPUs only."""
     tiny: bool = False
     """The op exists to be accurate near zero."""
     exponential: bool = False

@@ -207,7 +207,8 @@ class Shaped:
             return  # their kernels divide by the empty size: torch.nn handles that case before calling them
         empties = filter(None, (self.resizer.resized(self.plain, e, 0, PLAIN_CAP) for e in extents))
         for args in itertools.islice(empties, 3 if self.entry.family == "product" else 2):
-            yield Case(kind="empty", args=args)
+            if all(numel(spec) for name, spec in specs_in(args) if name in self.entry.never_empty):
+                yield Case(kind="empty", args=args)
 
 
 def _type_of(op: OpOverload, name: str) -> str | None:
