@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from kernelgym.dispatch.pool import CLOSED, running_future
 from kernelgym.errors import InfrastructureError, UsageError
 from kernelgym.rl.api import TOKEN_VARIABLE, Rewarded, Status, Submission
 from kernelgym.schema.options import MAX_REPLY_BYTES
@@ -24,7 +25,6 @@ IN_FLIGHT = 256
 ATTEMPTS = 4
 RESPONSE_S = 3600.0
 _PASSING = (502, 503, 504)
-_CLOSED = "the gym is closed"
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
@@ -58,11 +58,10 @@ class RemoteScorer:
         # Still over the limit once cut, so it earns the same verdict without being refused for its size.
         cut = reply[: MAX_REPLY_BYTES + 1].encode(errors="replace")[: MAX_REPLY_BYTES + 4]
         body = Submission(task=task, reply=cut.decode(errors="ignore"), seed=seed).model_dump_json().encode()
-        future: Future[Result] = Future()
-        future.set_running_or_notify_cancel()
+        future: Future[Result] = running_future()
         with self._lock:
             if self._closed.is_set():
-                raise InfrastructureError(_CLOSED)
+                raise InfrastructureError(CLOSED)
             self._waiting.append((future, f"/v1/reward?client={urllib.parse.quote(client, safe='')}", body))
             self._unanswered.add(future)
             if self._senders < IN_FLIGHT:
@@ -77,7 +76,7 @@ class RemoteScorer:
             self._waiting.clear()
             abandoned, self._unanswered = self._unanswered, set()
         for future in abandoned:
-            future.set_exception(InfrastructureError(_CLOSED))
+            future.set_exception(InfrastructureError(CLOSED))
 
     def _send_waiting(self) -> None:
         while True:
@@ -129,7 +128,7 @@ class RemoteScorer:
             if failures == ATTEMPTS:
                 raise InfrastructureError(f"{self._url} failed {ATTEMPTS} times: {cause}")
             pause_s = 0.25 * 2**failures
-        raise InfrastructureError(_CLOSED)
+        raise InfrastructureError(CLOSED)
 
 
 def _detail(error: urllib.error.HTTPError) -> str:

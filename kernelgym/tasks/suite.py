@@ -130,8 +130,9 @@ def _read_manifest(path: Path) -> Manifest:
         raise UsageError(f"{path}: {explain(error, fields)}") from None
 
 
-def suite_names() -> list[str]:
-    return sorted(path.parent.name for path in asset_dir("tasks").glob(f"*/{MANIFEST}"))
+@cache
+def suite_names() -> tuple[str, ...]:
+    return tuple(sorted(path.parent.name for path in asset_dir("tasks").glob(f"*/{MANIFEST}")))
 
 
 def find_task(name: str, suite: Suite) -> Task:
