@@ -160,9 +160,9 @@ class _Drawing:
         try:
             result = operator.attrgetter(derived.op)(torch.ops)(**args)
             return (result if isinstance(result, torch.Tensor) else result[derived.output]).reshape(shape)
-        except (torch.OutOfMemoryError, torch.AcceleratorError):
-            raise
         except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+            if isinstance(error, RuntimeError) and self._device.type != "cpu":
+                raise  # a GPU's own faults are RuntimeErrors too, and those are to be retried
             cause = str(error).partition("\n")[0]
             raise UsageError(f"a task's tensor cannot be derived from {derived.op}: {cause}") from error
 
